@@ -1,0 +1,190 @@
+"""Meshes, and how a tensor lies on one.
+
+Splits and layouts are interned: equal ones are the same object, so they hash and compare at the
+speed of a pointer. The tables hold them weakly.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+DYNAMIC = -1
+"""The size of a dimension or of a mesh axis that is known only at run time."""
+
+Axes = tuple[int, ...]
+Shape = tuple[int, ...]
+Factors = tuple[tuple[int, Axes], ...]
+
+_interning = threading.Lock()
+
+
+def product(sizes: Iterable[int]) -> int:
+    """The product of sizes, dynamic if any of them is."""
+    total = 1
+    for size in sizes:
+        if size == DYNAMIC:
+            return DYNAMIC
+        total *= size
+    return total
+
+
+def tile_size(size: int, count: int) -> int:
+    """The size of each of `count` tiles, rounded up."""
+    return DYNAMIC if DYNAMIC in (size, count) else -(-size // count)
+
+
+def divides(count: int, size: int) -> bool:
+    """Whether `size` is known to fall into `count` equal tiles."""
+    return count == 1 or (DYNAMIC not in (size, count) and size % count == 0)
+
+
+class Mesh(NamedTuple):
+    """A grid of devices, numbered row-major. `name` is its symbol in the module."""
+
+    name: str
+    shape: Shape
+
+    def count(self, axes: Iterable[int]) -> int:  # type: ignore[override]
+        """The number of devices in a group over `axes`."""
+        shape = self.shape
+        return product([shape[axis] for axis in axes])
+
+
+class Split:
+    """How one dimension is divided among devices.
+
+    The dimension is the row-major product of `factors`, each a size with the mesh axes that cut it
+    into blocks, major axis first. Most dimensions have one factor. A device's tile is the row-major
+    product of its block of each factor. Only the first factor may be dynamic or fail to divide:
+
+    - where its size and its axes are static, blocks are padded at the end to the rounded-up size;
+    - otherwise tiles are ragged: block `i` is `[i * c, (i + 1) * c)` clipped to the size, with `c`
+      the rounded-up quotient, and there is no padding.
+
+    A split with one factor may instead have `offsets`, the bounds of unequal, unpadded tiles, or a
+    `halo`, the number of its neighbours' elements that a tile holds before and after its own. The
+    part of a halo that lies outside the tensor is padding.
+    """
+
+    __slots__ = ("__weakref__", "axes", "factors", "halo", "offsets", "plain", "size")
+    _all: WeakValueDictionary[object, Split] = WeakValueDictionary()
+
+    factors: Factors
+    halo: tuple[int, int]
+    offsets: tuple[int, ...]
+    size: int
+    axes: Axes
+    plain: bool
+    """One factor, no halo and no offsets."""
+
+    def __new__(
+        cls, factors: Factors, halo: tuple[int, int] = (0, 0), offsets: tuple[int, ...] = ()
+    ) -> Split:
+        key = (factors, halo, offsets)
+        self = cls._all.get(key)
+        if self is None:
+            self = super().__new__(cls)
+            self.factors, self.halo, self.offsets = key
+            self.size = product([size for size, _ in factors])
+            self.axes = tuple([axis for _, axes in factors for axis in axes])
+            self.plain = len(factors) == 1 and halo == (0, 0) and not offsets
+            with _interning:
+                self = cls._all.setdefault(key, self)
+        return self
+
+    @staticmethod
+    def of(size: int, axes: Axes = ()) -> Split:
+        """A dimension cut into blocks over `axes`."""
+        return Split(((size, axes),))
+
+    def tile(self, mesh: Mesh) -> int:
+        """The size of a tile, padding and halo included."""
+        if not self.axes:
+            return self.size
+        if self.offsets:
+            sizes = {end - start for start, end in zip(self.offsets, self.offsets[1:])}
+            return sizes.pop() if len(sizes) == 1 else DYNAMIC
+        own = product([tile_size(size, mesh.count(axes)) for size, axes in self.factors])
+        return own if own == DYNAMIC else own + sum(self.halo)
+
+    def even(self, mesh: Mesh) -> bool:
+        """Whether the tiles are known to be equal and free of padding."""
+        size, axes = self.factors[0]
+        return not self.offsets and divides(mesh.count(axes), size)
+
+    def __repr__(self) -> str:
+        text = str(list(self.axes))
+        if len(self.factors) > 1:
+            text = "*".join(f"{'?' if n == DYNAMIC else n}{list(on)}" for n, on in self.factors)
+        if any(self.halo):
+            text += f" halo {list(self.halo)}"
+        return text + (f" offsets {list(self.offsets)}" if self.offsets else "")
+
+
+class Layout:
+    """Where the elements of a tensor are: a split for each dimension, and a pending reduction.
+
+    The tensor is the reduction by `kind` of the tiles along the `partial` axes, which are sorted.
+    Every mesh axis that is neither split nor partial holds replicas.
+    """
+
+    __slots__ = ("__weakref__", "axes", "dims", "kind", "mesh", "partial", "shape")
+    _all: WeakValueDictionary[object, Layout] = WeakValueDictionary()
+
+    mesh: Mesh
+    dims: tuple[Split, ...]
+    partial: Axes
+    kind: str
+    shape: Shape
+    axes: Axes
+    """The axes that split a dimension, in order of dimension."""
+
+    def __new__(
+        cls, mesh: Mesh, dims: tuple[Split, ...], partial: Axes = (), kind: str = "sum"
+    ) -> Layout:
+        key = (mesh, dims, tuple(sorted(partial)), kind) if partial else (mesh, dims, (), "sum")
+        self = cls._all.get(key)
+        if self is None:
+            self = super().__new__(cls)
+            self.mesh, self.dims, self.partial, self.kind = key
+            self.shape = tuple([split.size for split in dims])
+            self.axes = tuple([axis for split in dims for axis in split.axes])
+            with _interning:
+                self = cls._all.setdefault(key, self)
+        return self
+
+    @staticmethod
+    def of(mesh: Mesh, shape: Sequence[int], split_axes: Sequence[Sequence[int]] = ()) -> Layout:
+        """The layout that `split_axes` describes. Dimensions left out are whole."""
+        padded = [*split_axes, *[()] * (len(shape) - len(split_axes))]
+        return Layout(mesh, tuple([Split.of(n, tuple(on)) for n, on in zip(shape, padded)]))
+
+    @property
+    def replicated(self) -> bool:
+        return not self.axes and not self.partial
+
+    @property
+    def tile(self) -> Shape:
+        """The shape of what one device holds."""
+        return tuple([split.tile(self.mesh) for split in self.dims])
+
+    def with_dim(self, dim: int, split: Split) -> Layout:
+        dims = (*self.dims[:dim], split, *self.dims[dim + 1 :])
+        return Layout(self.mesh, dims, self.partial, self.kind)
+
+    def resolved(self) -> Layout:
+        """This layout with nothing pending."""
+        return Layout(self.mesh, self.dims) if self.partial else self
+
+    def __repr__(self) -> str:
+        pending = f" partial {self.kind}{list(self.partial)}" if self.partial else ""
+        return f"{list(self.dims)}{pending}"
+
+
+def nominal(shape: Iterable[int], guess: int = 1024) -> int:
+    """The number of elements in a shape, with `guess` standing for each dynamic size."""
+    return math.prod([guess if size == DYNAMIC else size for size in shape])
