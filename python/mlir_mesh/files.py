@@ -1,0 +1,54 @@
+"""Reading a user's file and replacing one, with errors that name it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from mlir_mesh.errors import MeshError
+
+StrPath = str | os.PathLike[str]
+
+
+def read_bytes(path: StrPath, limit: int = -1) -> bytes:
+    """The contents of a file, or its first `limit` bytes."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except OSError as error:
+        raise MeshError(f"{path}: error: cannot read the file: {error.strerror}") from None
+
+
+def decode(data: bytes, path: StrPath) -> str:
+    """The text of a file, less any byte order mark."""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise MeshError(f"{path}:{line}: error: this is not UTF-8 text; save it as UTF-8") from None
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only if the block ends without error."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe, such as /dev/stdout, must stay what it is.
+            with open(path, "wb") as file:
+                yield file
+            return
+        target = Path(path).resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".mlir-mesh-") as folder:
+            draft = Path(folder, target.name)
+            with open(draft, "wb") as file:
+                yield file
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise MeshError(f"{path}: error: cannot write the file: {error.strerror}") from None
