@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from mlir_mesh.errors import MeshError
+from .errors import MeshError
 
 StrPath = str | os.PathLike[str]
 

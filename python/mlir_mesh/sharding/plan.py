@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mlir_mesh.errors import PlanError
-from mlir_mesh.files import StrPath, replacing
-from mlir_mesh.sharding.layout import DYNAMIC, Layout, Mesh, Shape
-from mlir_mesh.sharding.plan_file import format_fields, read_fields
-from mlir_mesh.sharding.plan_match import Entries, match
-from mlir_mesh.sharding.plan_syntax import (
+from ..errors import PlanError
+from ..files import StrPath, replacing
+from .layout import DYNAMIC, Layout, Mesh, Shape
+from .plan_file import format_fields, read_fields
+from .plan_match import Entries, match
+from .plan_syntax import (
     MeshSpec,
     ShardingSpec,
     as_integer,

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlir_mesh.errors import MeshError, PlanError
-from mlir_mesh.files import StrPath, decode, read_bytes
-from mlir_mesh.sharding import limits
-from mlir_mesh.sharding.plan_syntax import FREE, brief, suggestion
+from ..errors import MeshError, PlanError
+from ..files import StrPath, decode, read_bytes
+from . import limits
+from .plan_syntax import FREE, brief, suggestion
 
 _PLAN_KEYS = ("mesh", "args", "results", "arg_names", "max_bytes")
 

@@ -11,8 +11,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from mlir_mesh.errors import PlanError
-from mlir_mesh.sharding.plan_syntax import SplitAxes, brief, suggestion
+from ..errors import PlanError
+from .plan_syntax import SplitAxes, brief, suggestion
 
 Entries = Mapping[int | str, SplitAxes | None]
 

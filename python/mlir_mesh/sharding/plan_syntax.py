@@ -8,9 +8,9 @@ import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 
-from mlir_mesh.errors import PlanError
-from mlir_mesh.sharding import limits
-from mlir_mesh.sharding.layout import DYNAMIC, Axes, Shape, nominal
+from ..errors import PlanError
+from . import limits
+from .layout import DYNAMIC, Axes, Shape, nominal
 
 FREE = "auto"
 """Stands for None, the partitioner's choice, where there is no null: in TOML."""
