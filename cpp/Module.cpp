@@ -1,0 +1,168 @@
+// The extension module. python/mlir_mesh/dialect/native.py documents each function.
+
+#include "Interop.h"
+
+#include "Dialect.h"
+#include "Forward.h"
+#include "Inspect.h"
+#include "Opt.h"
+
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/SourceMgr.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+using namespace mlir;
+using namespace mlir_mesh;
+
+void bindSnapshot(nb::module_ &m);
+
+namespace {
+
+nb::object unpack(Attribute attr);
+
+nb::object unpack(int64_t value) {
+  return ShapedType::isDynamic(value) ? nb::none() : nb::object(nb::int_(value));
+}
+
+nb::object unpack(StringRef text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
+}
+
+template <typename Item> nb::object unpackEach(ArrayRef<Item> items) {
+  nb::list list;
+  for (Item item : items)
+    list.append(unpack(item));
+  return nb::tuple(list);
+}
+
+nb::object unpackFields(ArrayRef<NamedAttribute> fields) {
+  nb::dict dict;
+  for (NamedAttribute field : fields)
+    dict[unpack(field.getName().getValue())] = unpack(field.getValue());
+  return dict;
+}
+
+nb::object unpack(Attribute attr) {
+  if (auto array = dyn_cast<DenseI16ArrayAttr>(attr))
+    return unpackEach(array.asArrayRef());
+  if (auto array = dyn_cast<DenseI32ArrayAttr>(attr))
+    return unpackEach(array.asArrayRef());
+  if (auto array = dyn_cast<DenseI64ArrayAttr>(attr))
+    return unpackEach(array.asArrayRef());
+  if (auto array = dyn_cast<ArrayAttr>(attr))
+    return unpackEach(array.getValue());
+  if (auto array = dyn_cast<AxesArrayAttr>(attr)) {
+    SmallVector<Attribute> dims(array.getAxes());
+    return unpackEach<Attribute>(dims);
+  }
+  if (auto symbol = dyn_cast<FlatSymbolRefAttr>(attr))
+    return unpack(symbol.getValue());
+  if (auto string = dyn_cast<StringAttr>(attr))
+    return unpack(string.getValue());
+  if (auto integer = dyn_cast<IntegerAttr>(attr); integer && integer.getValue().isSingleWord())
+    return nb::int_(integer.getValue().getSExtValue());
+  if (auto kind = dyn_cast<ReductionKindAttr>(attr))
+    return unpack(stringifyReductionKind(kind.getValue()));
+  if (isa<UnitAttr>(attr))
+    return nb::bool_(true);
+  if (auto shard = dyn_cast<ShardAttr>(attr))
+    return unpackFields(shard.getFields().getValue());
+  if (auto layout = dyn_cast<LayoutAttr>(attr))
+    return unpackFields(layout.getFields().getValue());
+  return toPython(attr);
+}
+
+MeshDialect *dialectOf(nb::handle context) {
+  return toContext(context)->getLoadedDialect<MeshDialect>();
+}
+
+void bindRegistration(nb::module_ &m) {
+  m.def("insert_dialect", [](nb::handle registry) { toRegistry(registry)->insert<MeshDialect>(); });
+  m.def("load_dialect", [](nb::handle object) {
+    MLIRContext *context = toContext(object);
+    context->getOrLoadDialect<MeshDialect>()->pool.install(context);
+  });
+  m.def("register_pass", registerForwardingPass);
+  m.def("begin_exclusive", [](nb::handle context) {
+    if (MeshDialect *dialect = dialectOf(context))
+      dialect->pool.beginExclusive();
+  });
+  m.def("end_exclusive", [](nb::handle context) {
+    if (MeshDialect *dialect = dialectOf(context))
+      dialect->pool.endExclusive();
+  });
+}
+
+void bindInspection(nb::module_ &m) {
+  m.def("unpack", [](nb::handle attr) { return unpack(toAttribute(attr)); });
+  m.def("fields", [](nb::handle object) {
+    Operation *op = toOperation(object);
+    NamedAttrList fields;
+    op->getName().populateInherentAttrs(op, fields);
+    return unpackFields(fields.getAttrs());
+  });
+  m.def("find_ops", [](nb::handle root, const std::string &prefix) {
+    std::vector<Operation *> found;
+    toOperation(root)->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (op->getName().getStringRef().starts_with(prefix))
+        found.push_back(op);
+    });
+    nb::list ops;
+    for (Operation *op : found)
+      ops.append(toPython(op));
+    return ops;
+  });
+  m.def("lookup", [](nb::handle object, const std::string &name) {
+    Operation *op = toOperation(object);
+    return toPython(lookupSymbol(op, StringAttr::get(op->getContext(), name)));
+  });
+  m.def("has_old_forms", [](nb::handle root) { return hasOldForms(toOperation(root)); });
+}
+
+void bindTools(nb::module_ &m) {
+  m.def("parse_module", [](nb::bytes data, const std::string &name, nb::handle context) {
+    llvm::SourceMgr sources;
+    StringRef text(data.c_str(), data.size());
+    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name), SMLoc());
+    return toPython(parseSourceFile<ModuleOp>(sources, ParserConfig(toContext(context))));
+  });
+  m.def("strip_encodings", [](nb::handle root) { stripOldEncodings(toOperation(root)); });
+  m.def("emit", [](nb::handle object, const std::string &severity, const std::string &message) {
+    Location location = toLocation(object);
+    // A handler written in Python may be waiting for the GIL with the engine's lock held.
+    nb::gil_scoped_release released;
+    if (severity == "remark")
+      emitRemark(location, message);
+    else if (severity == "warning")
+      emitWarning(location, message);
+    else
+      emitError(location, message);
+  });
+  m.def("parse_opt_flags", [](const std::vector<std::string> &arguments, nb::handle registry) {
+    return parseOptFlags(arguments, *toRegistry(registry));
+  });
+  m.def("run_opt", [](nb::bytes input, const std::string &name, nb::handle object) -> nb::object {
+    std::string text(input.c_str(), input.size());
+    DialectRegistry *registry = toRegistry(object);
+    std::optional<std::string> output;
+    {
+      nb::gil_scoped_release released;
+      output = runOpt(text, name, *registry);
+    }
+    return output ? nb::object(nb::bytes(output->data(), output->size())) : nb::none();
+  });
+}
+
+} // namespace
+
+NB_MODULE(_shim, m) {
+  bindRegistration(m);
+  bindInspection(m);
+  bindTools(m);
+  bindSnapshot(m);
+}

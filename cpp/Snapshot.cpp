@@ -1,0 +1,5 @@
+// A generic bulk reader and writer of IR.
+
+#include "Interop.h"
+
+void bindSnapshot(nanobind::module_ &m) {}

@@ -1,0 +1,75 @@
+"""`mesh-opt`: MLIR's own `mlir-opt` driver, with this package's dialect and passes."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import signal
+import sys
+from collections.abc import Sequence
+
+from mlir_mesh.cli.plugins import load_plugin
+from mlir_mesh.dialect import native
+from mlir_mesh.errors import MeshError
+
+ALIASES = {
+    "sharding-propagation": "mesh-sharding-propagation",
+    "test-constant-fold": "mesh-fold",
+    "test-mesh-all-slice-op-lowering": "mesh-lower-all-slice",
+    "test-mesh-process-multi-index-op-lowering": "mesh-lower-process-multi-index",
+    "test-mesh-resharding-spmdization": "mesh-spmdization",
+    "test-mesh-simplifications": "mesh-simplify",
+    "test-single-fold": "mesh-fold",
+}
+"""The names of passes in LLVM's tests of the dialect."""
+
+_NAMES = "|".join(ALIASES)
+_FLAG = re.compile(rf"(^--?)({_NAMES})(?==|$)")
+_IN_LIST = re.compile(rf"((?:^|[=(,])\s*)({_NAMES})(?=\s*(?:[{{,)]|$))")
+_LIST_FLAG = re.compile(r"--?(p|pass-pipeline|mlir-print-ir-(before|after))(=.*)?", re.DOTALL)
+
+
+def _without_aliases(arguments: Sequence[str]) -> list[str]:
+    resolved, value_follows = [], False
+    for argument in arguments:
+        flag = _LIST_FLAG.fullmatch(argument)
+        pattern = _IN_LIST if flag or value_follows else _FLAG
+        resolved.append(pattern.sub(lambda match: match[1] + ALIASES[match[2]], argument))
+        value_follows = flag is not None and "=" not in argument
+    return resolved
+
+
+def _load_plugins(arguments: Sequence[str]) -> list[str]:
+    """Plugins add flags, so they load before the other arguments, which this returns, are read."""
+    parser = argparse.ArgumentParser("mesh-opt", add_help=False, allow_abbrev=False)
+    parser.add_argument("--plugin", action="append", default=[])
+    options, others = parser.parse_known_args(
+        [re.sub("^-plugin", "--plugin", a) for a in arguments]
+    )
+    for spec in options.plugin:
+        load_plugin(spec)
+    return others
+
+
+def main() -> int:
+    # The driver runs without the interpreter, which would not see these until it returned.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        arguments = _without_aliases(_load_plugins(sys.argv[1:]))
+        source, target = native.parse_opt_flags(["mesh-opt", *arguments])
+        data = (
+            b""
+            if source is None
+            else sys.stdin.buffer.read()
+            if source == "-"
+            else open(source, "rb").read()
+        )
+        output = native.run_opt(data, source or "")
+        if output is None:
+            return 1
+        sys.stdout.buffer.write(output)
+    except MeshError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,92 @@
+"""Attributes and types to and from plain values. Builders use the current context."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from mlir import ir
+
+from mlir_mesh.dialect import native
+from mlir_mesh.sharding.layout import DYNAMIC, Axes, Factors, Shape
+
+MLIR_DYNAMIC: int = ir.ShapedType.get_dynamic_size()
+
+
+def axes_attr(
+    split_axes: Iterable[Iterable[int]], context: ir.Context | None = None
+) -> ir.Attribute:
+    """The `split_axes` attribute: a list of mesh axes for each dimension."""
+    lists = [[int(axis) for axis in axes] for axes in split_axes]
+    return ir.Attribute.parse(f"#mesh<axisarray{lists}>", context)
+
+
+def read_axes(attr: ir.Attribute) -> tuple[Axes, ...]:
+    """The inverse of `axes_attr`."""
+    split_axes: tuple[Axes, ...] = native.unpack(attr)
+    return split_axes
+
+
+def reduction_attr(kind: str, context: ir.Context | None = None) -> ir.Attribute:
+    return ir.Attribute.parse(f"#mesh<partial {kind}>", context)
+
+
+def read_reduction(op: ir.Operation) -> str:
+    """The reduction of a collective, or the one that a `mesh.sharding` leaves pending."""
+    fields = native.fields(op)
+    kind: str = fields.get("reduction") or fields.get("partial_type") or "sum"
+    return kind
+
+
+def factors_attr(dims: Iterable[Factors], context: ir.Context | None = None) -> ir.Attribute:
+    """The `factors` attribute. A dimension that needs none has an empty entry."""
+
+    def factor(size: int, axes: Axes) -> ir.Attribute:
+        return ir.DenseI64ArrayAttr.get([*mlir_sizes([size]), *axes], context)
+
+    return ir.ArrayAttr.get(
+        [ir.ArrayAttr.get([factor(*entry) for entry in factors], context) for factors in dims],
+        context,
+    )
+
+
+def mlir_sizes(shape: Iterable[int]) -> list[int]:
+    """Sizes with MLIR's mark for a dynamic one."""
+    return [MLIR_DYNAMIC if size == DYNAMIC else size for size in shape]
+
+
+def read_sizes(sizes: Iterable[int | None]) -> Shape:
+    """Unpacked sizes, with our mark for a dynamic one."""
+    return tuple([DYNAMIC if size is None else size for size in sizes])
+
+
+def read_shape(type_: ir.Type) -> Shape:
+    return tuple([DYNAMIC if size < 0 else size for size in type_.shape])
+
+
+def tensor_type(shape: Sequence[int], element: ir.Type) -> ir.RankedTensorType:
+    location = ir.Location.unknown(element.context)
+    return ir.RankedTensorType.get(mlir_sizes(shape), element, loc=location)
+
+
+def defining_op(value: ir.Value, name: str) -> ir.Operation | None:
+    """The op that defines a value, if it has that name."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) or owner.name != name else owner.operation
+
+
+def read_constant(value: ir.Value) -> int | None:
+    """The integer that a value is, if it is a constant."""
+    op = defining_op(value, "arith.constant") or defining_op(value, "index.constant")
+    return None if op is None else int(native.unpack(op.attributes["value"]))
+
+
+def read_mixed(static: Iterable[int | None], dynamic: Iterable[ir.Value]) -> list[int | ir.Value]:
+    """A list such as `[1, %x]` from its two halves, with constant values read as integers."""
+    values = iter(dynamic)
+
+    def next_entry() -> int | ir.Value:
+        value = next(values)
+        constant = read_constant(value)
+        return value if constant is None else constant
+
+    return [next_entry() if entry is None else entry for entry in static]

@@ -1,0 +1,240 @@
+"""Meshes and layouts to and from IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from mlir_mesh.dialect import native
+from mlir_mesh.dialect.attributes import (
+    axes_attr,
+    factors_attr,
+    mlir_sizes,
+    read_mixed,
+    read_sizes,
+    reduction_attr,
+)
+from mlir_mesh.dialect.diagnostics import located
+from mlir_mesh.dialect.native import Fields
+from mlir_mesh.dialect.verify_sharding import Invalid, check_fit, check_sharding
+from mlir_mesh.errors import MeshError, PartitionError
+from mlir_mesh.sharding.layout import DYNAMIC, Layout, Mesh, Shape, Split
+
+MESH_OPS = ("mesh.mesh", "mesh.cluster")
+LAYOUT = "mesh.layout"
+
+Layouts = list[Layout | None]
+
+
+def read_mesh(mesh_op: ir.Operation) -> Mesh:
+    """The mesh that a `mesh.mesh` or `mesh.cluster` declares."""
+    fields = native.fields(mesh_op)
+    if "shape" in fields:
+        return Mesh(fields["sym_name"], read_sizes(fields["shape"]))
+    sizes = [size or DYNAMIC for size in fields.get("dim_sizes", ())]
+    return Mesh(fields["sym_name"], (*sizes, *[DYNAMIC] * (fields["rank"] - len(sizes))))
+
+
+def find_mesh(from_op: ir.Operation, name: str) -> Mesh:
+    symbol = native.lookup(from_op, name)
+    if symbol is None or symbol.name not in MESH_OPS:
+        raise MeshError(located(from_op.operation, f"there is no mesh named @{name}"))
+    return read_mesh(symbol)
+
+
+def declare_mesh(mesh: Mesh) -> ir.Operation:
+    """Builds a `mesh.mesh` at the current insertion point and location."""
+    attributes = {
+        "sym_name": ir.StringAttr.get(mesh.name),
+        "shape": ir.DenseI64ArrayAttr.get(mlir_sizes(mesh.shape)),
+    }
+    return ir.Operation.create("mesh.mesh", attributes=attributes).operation
+
+
+def _halos(layout: Layout) -> list[int]:
+    sizes = [size for split in layout.dims if split.axes for size in split.halo]
+    return sizes if any(sizes) else []
+
+
+def _offsets(layout: Layout) -> list[int]:
+    """IR gives offsets for every split dimension or for none."""
+    if not any(split.offsets for split in layout.dims):
+        return []
+    bounds: list[int] = []
+    for split in layout.dims:
+        if split.axes and not split.offsets:
+            if not split.plain or not split.even(layout.mesh):
+                raise PartitionError(f"the layout {layout} cannot be written as a sharding")
+            tile = split.tile(layout.mesh)
+            bounds += [tile * index for index in range(layout.mesh.count(split.axes) + 1)]
+        bounds += split.offsets
+    return bounds
+
+
+def _factored(layout: Layout) -> bool:
+    return any(len(split.factors) > 1 for split in layout.dims)
+
+
+def build_sharding(layout: Layout) -> ir.Value:
+    """Builds a `mesh.sharding` at the current insertion point and location."""
+    split_axes = [split.axes for split in layout.dims]
+    while not _factored(layout) and split_axes and not split_axes[-1]:
+        split_axes.pop()
+    attributes = {
+        "mesh": ir.FlatSymbolRefAttr.get(layout.mesh.name),
+        "split_axes": axes_attr(split_axes or [()]),
+    }
+    if layout.partial:
+        attributes["partial_axes"] = ir.DenseI16ArrayAttr.get(list(layout.partial))
+        attributes["partial_type"] = reduction_attr(layout.kind)
+    if halos := _halos(layout):
+        attributes["static_halo_sizes"] = ir.DenseI64ArrayAttr.get(halos)
+    if offsets := _offsets(layout):
+        attributes["static_sharded_dims_offsets"] = ir.DenseI64ArrayAttr.get(offsets)
+    if _factored(layout):
+        dims = [split.factors if len(split.factors) > 1 else () for split in layout.dims]
+        attributes["factors"] = factors_attr(dims)
+    results = [ir.Type.parse("!mesh.sharding")]
+    return ir.Operation.create("mesh.sharding", results, attributes=attributes).result
+
+
+def sharding_fields(sharding_op: ir.Operation) -> Fields:
+    """The fields of a `mesh.sharding`, with constant operands read. Other operands are None."""
+    fields = native.fields(sharding_op)
+    operands = iter(sharding_op.operands)
+    for key in ("static_sharded_dims_offsets", "static_halo_sizes"):
+        entries = read_mixed(fields.get(key, ()), operands)
+        fields[key] = tuple([entry if isinstance(entry, int) else None for entry in entries])
+    return fields
+
+
+def to_layout(fields: Fields, mesh: Mesh, shape: Shape) -> Layout:
+    """The layout that valid, static fields give a tensor of `shape`."""
+    halos = iter(fields.get("static_halo_sizes", ()))
+    offsets = fields.get("static_sharded_dims_offsets", ())
+    split_axes, factors = fields["split_axes"], fields.get("factors", ())
+
+    def on_mesh(axes: Sequence[int]) -> tuple[int, ...]:
+        # The verifier lets an axis be missing only where it can stand for one of size 1.
+        return tuple([axis for axis in axes if axis < len(mesh.shape)])
+
+    dims = []
+    for dim, size in enumerate(shape):
+        written = split_axes[dim] if dim < len(split_axes) else ()
+        axes = on_mesh(written)
+        halo = (next(halos, 0), next(halos, 0)) if written else (0, 0)
+        count = mesh.count(axes) + 1 if written and offsets else 0
+        bounds, offsets = offsets[:count], offsets[count:]
+        if dim < len(factors) and len(factors[dim]) > 1:
+            sizes = read_sizes([entry[0] for entry in factors[dim]])
+            groups = [on_mesh(entry[1:]) for entry in factors[dim]]
+            dims.append(Split(tuple(zip(sizes, groups))))
+        else:
+            dims.append(Split(((size, axes),), halo, bounds) if axes else Split.of(size))
+    partial = on_mesh(fields.get("partial_axes", ()))
+    return Layout(mesh, tuple(dims), partial, fields.get("partial_type", "sum"))
+
+
+def read_sharding(sharding_op: ir.Operation, shape: Sequence[int]) -> Layout:
+    """The layout that a `mesh.sharding` gives a tensor of `shape`."""
+    fields = sharding_fields(sharding_op)
+    mesh = find_mesh(sharding_op, fields["mesh"])
+    try:
+        if None in fields["static_halo_sizes"] or None in fields["static_sharded_dims_offsets"]:
+            raise Invalid("cannot partition by halo sizes or offsets that are not constants")
+        # The verifier has not seen the constants, nor every tensor that this sharding reaches.
+        check_sharding(fields, mesh)
+        check_fit(fields, mesh, tuple(shape))
+    except Invalid as error:
+        raise PartitionError(located(sharding_op, str(error))) from None
+    return to_layout(fields, mesh, tuple(shape))
+
+
+def _layout_attr(layout: Layout, context: ir.Context) -> ir.Attribute:
+    def size_text(size: int) -> str:
+        return "?" if size == DYNAMIC else str(size)
+
+    def factors_text(split: Split) -> str:
+        factors = split.factors if len(split.factors) > 1 else ()
+        return f"[{', '.join(f'{size_text(size)}{list(axes)}' for size, axes in factors)}]"
+
+    clauses = {
+        "shape": "x".join(map(size_text, layout.shape)) or "[]",
+        "split_axes": str([list(split.axes) for split in layout.dims]),
+        "partial": layout.partial and f"{layout.kind} {list(layout.partial)}",
+        "halo_sizes": _halos(layout),
+        "sharded_dims_offsets": _offsets(layout),
+        "factors": _factored(layout) and f"[{', '.join(map(factors_text, layout.dims))}]",
+    }
+    text = ", ".join(f"{key} = {value}" for key, value in clauses.items() if value)
+    mesh = ir.FlatSymbolRefAttr.get(layout.mesh.name, context)
+    return ir.Attribute.parse(f"#mesh.layout<{mesh}, {text}>", context)
+
+
+def record_signature(
+    func_op: ir.Operation, args: Sequence[Layout | None], results: Sequence[Layout | None]
+) -> None:
+    """Stores the layout of each tensor argument and result as its attribute `mesh.layout`."""
+    context, attributes = func_op.context, func_op.attributes
+    made = {layout: _layout_attr(layout, context) for layout in {*args, *results} if layout}
+    for key, layouts in (("arg_attrs", args), ("res_attrs", results)):
+        old = attributes[key] if key in attributes else [()] * len(layouts)  # noqa: SIM401
+        dicts = []
+        for layout, others in zip(layouts, old, strict=True):
+            entries = {entry.name: entry.attr for entry in others if entry.name != LAYOUT}
+            if layout:
+                entries[LAYOUT] = made[layout]
+            dicts.append(ir.DictAttr.get(entries, context))
+        if dicts:
+            attributes[key] = ir.ArrayAttr.get(dicts, context)
+
+
+def read_signature(func_op: ir.Operation) -> tuple[Layouts, Layouts] | None:
+    """The layouts that `record_signature` stored, or None if there are none."""
+    attributes = func_op.attributes
+    known: dict[ir.Attribute, Layout] = {}
+
+    def read(entries: ir.DictAttr) -> Layout | None:
+        if LAYOUT not in entries:
+            return None
+        attr = entries[LAYOUT]
+        if attr not in known:
+            fields = native.unpack(attr)
+            mesh = find_mesh(func_op, fields["mesh"])
+            known[attr] = to_layout(fields, mesh, read_sizes(fields["shape"]))
+        return known[attr]
+
+    def read_all(key: str, count: int) -> Layouts:
+        return list(map(read, attributes[key])) if key in attributes else [None] * count
+
+    type_ = attributes["function_type"].value
+    signature = read_all("arg_attrs", len(type_.inputs)), read_all("res_attrs", len(type_.results))
+    return signature if known else None
+
+
+def entry_function(module: ir.Module | ir.Operation, name: str | None = None) -> ir.Operation:
+    """The function named, else `main`, else the only public function with a body."""
+    root = module.operation
+    defined = {
+        op.attributes["sym_name"].value: op.operation
+        for op in root.regions[0].blocks[0].operations
+        if op.operation.name == "func.func" and len(op.regions[0].blocks)
+    }
+    if (name or "main") in defined:
+        return defined[name or "main"]
+    public = [
+        symbol
+        for symbol, op in defined.items()
+        if native.fields(op).get("sym_visibility", "public") == "public"
+    ]
+    if name is None and len(public) == 1:
+        return defined[public[0]]
+    listed = ", ".join(f"@{symbol}" for symbol in public[:10]) + ", ..." * (len(public) > 10)
+    if name is not None:
+        problem = f"the module defines no function @{name}" + f"; it has {listed}" * bool(public)
+    elif public:
+        problem = f"the module has no @main, and several public functions: {listed}"
+    else:
+        problem = "the module has no public function with a body"
+    raise MeshError(located(root, problem))

@@ -1,0 +1,120 @@
+"""The only module that talks to the C++ shim. Importing it registers the dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, Literal, TypeVar
+
+from mlir import ir
+from mlir._mlir_libs import get_dialect_registry
+
+# Loaded after `mlir.ir`, whose libraries it binds to.
+_shim = import_module("mlir_mesh.dialect._shim")
+_shim.insert_dialect(get_dialect_registry())
+
+Fields = dict[str, Any]
+Hook = TypeVar("Hook", bound=Callable[..., object])
+
+hooks: dict[str, Callable[..., object]] = {}
+"""What the shim calls, by name. cpp/Hooks.h describes each."""
+
+
+def hook(function: Hook) -> Hook:
+    hooks[function.__name__] = function
+    return function
+
+
+def register(context: ir.Context) -> None:
+    """Readies a context that was made before this package was imported, or given a thread pool."""
+    context.append_dialect_registry(get_dialect_registry())
+    _shim.load_dialect(context)
+
+
+def register_pass(name: str, summary: str, anchor: str, options: Sequence[str]) -> bool:
+    """Makes `name` call the `run_pass` hook. False if the host has a pass of that name."""
+    return bool(_shim.register_pass(name, summary, anchor, list(options)))
+
+
+@contextmanager
+def exclusive(op: ir.Operation) -> Iterator[None]:
+    """Lets a pass on one function read and change the rest of the module.
+
+    On one of MLIR's workers, waits until every other task has finished, is waiting on the pool or
+    has reached this same gate, and holds them all off until exit. Elsewhere it does nothing.
+    """
+    context = op.context
+    _shim.begin_exclusive(context)
+    try:
+        yield
+    finally:
+        _shim.end_exclusive(context)
+
+
+def unpack(attr: ir.Attribute) -> Any:
+    """An attribute as plain data: tuples, ints, strings, and None for a dynamic entry.
+
+    A `#mesh.layout` or `#mesh.shard` gives the fields of the equivalent `mesh.sharding`. An
+    attribute of any other kind stays as it is.
+    """
+    return _shim.unpack(attr)
+
+
+def fields(op: ir.Operation) -> Fields:
+    """The inherent attributes that an op has, unpacked. A default value may be missing."""
+    result: Fields = _shim.fields(op)
+    return result
+
+
+def find_ops(root: ir.Operation | ir.Module, prefix: str) -> list[ir.Operation]:
+    """The ops whose names start with `prefix`, in pre-order, `root` included."""
+    found: list[ir.Operation] = _shim.find_ops(root, prefix)
+    return found
+
+
+def lookup(op: ir.Operation, name: str) -> ir.Operation | None:
+    """The symbol of that name in the nearest table at or around `op`."""
+    return _shim.lookup(op, name)
+
+
+def has_old_forms(root: ir.Operation | ir.Module) -> bool:
+    """Whether `root` holds a spelling older than LLVM 21's, or refers to a `mesh.cluster`."""
+    return bool(_shim.has_old_forms(root))
+
+
+def parse_module(data: bytes, name: str, context: ir.Context) -> ir.Module | None:
+    """Parses and verifies text or bytecode. On failure, emits diagnostics and returns None."""
+    return _shim.parse_module(data, name, context)
+
+
+def strip_encodings(root: ir.Operation) -> None:
+    """Removes `#mesh.shard` from every tensor type in `root`."""
+    _shim.strip_encodings(root)
+
+
+def emit(
+    location: ir.Location, severity: Literal["error", "warning", "remark"], message: str
+) -> None:
+    """Sends a diagnostic to the context's handlers."""
+    _shim.emit(location, severity, message)
+
+
+def parse_opt_flags(arguments: Sequence[str]) -> tuple[str | None, str]:
+    """Reads `mlir-opt`'s flags. Returns the names of the input, if one is needed, and the output.
+
+    Exits on a bad flag or `--help`. A process can do this once.
+    """
+    source, target = _shim.parse_opt_flags(list(arguments), get_dialect_registry())
+    return source, target
+
+
+def run_opt(source: bytes, name: str) -> bytes | None:
+    """Does what the flags say. Prints diagnostics, and returns the output unless it failed."""
+    output: bytes | None = _shim.run_opt(source, name, get_dialect_registry())
+    return output
+
+
+def snapshot(func_op: ir.Operation, open_names: Any) -> Any:
+    """A bulk reader and writer of a function; dialect/snapshot.py describes it."""
+    return _shim.Snapshot(func_op, open_names)

@@ -1,0 +1,7 @@
+#ifndef MESH_OPS_TD
+#define MESH_OPS_TD
+
+include "MeshShardingOps.td"
+include "MeshCollectiveOps.td"
+
+#endif // MESH_OPS_TD
