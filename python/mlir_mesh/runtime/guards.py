@@ -1,0 +1,217 @@
+"""Assertions in front of the ops that would otherwise crash the process, or read stray memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+from mlir import ir
+from mlir.dialects import affine, arith, cf, linalg, memref
+
+from ..dialect.attributes import read_constant
+from ..dialect.diagnostics import located
+from ..errors import RunError
+from .editing import Ops, before, index, mixed, size_of
+from .values import DTYPES, bytes_text
+
+_Compare = arith.CmpIPredicate
+_Guard = Callable[[ir.Operation], None]
+_GUARDS: dict[str, _Guard] = {}
+
+
+def add_guards(ops: Ops) -> None:
+    for name, found in ops.items():
+        guard = _GUARDS.get(name) or (_loop_bounds if name.startswith("linalg.") else None)
+        for op in found if guard else ():
+            assert guard
+            with before(op):
+                guard(op)
+
+
+def check_types(ops: Ops, budget: int) -> None:
+    """Refuses the types that the host cannot compile, and tensors beyond `budget` bytes."""
+    seen = set()
+    for found in ops.values():
+        for op in found:
+            values = list(op.results)
+            if op.name == "func.func" and len(op.regions[0].blocks):
+                values = list(op.regions[0].blocks[0].arguments)
+            for value in values:
+                if value.type not in seen:
+                    seen.add(value.type)
+                    if fault := _fault(value.type, budget):
+                        raise RunError(located(op, fault))
+
+
+def _fault(type_: ir.Type, budget: int) -> str | None:
+    if not isinstance(type_, ir.ShapedType):
+        odd = isinstance(type_, ir.FloatType) and str(type_) not in DTYPES
+        return f"values of type {type_} cannot run" if odd else None
+    dtype = DTYPES.get(str(type_.element_type))
+    if dtype is None or not type_.has_rank or getattr(type_, "encoding", None):
+        return f"values of type {type_} cannot run"
+    size = dtype.itemsize * math.prod(type_.shape) if type_.has_static_shape else 0
+    if size > budget:
+        return (
+            f"{type_} takes {bytes_text(size)}, over the limit of {bytes_text(budget)} a device "
+            "(this machine's memory, divided among the devices that it runs)"
+        )
+    return None
+
+
+def require_equal(left: ir.Value, right: ir.Value, message: str) -> None:
+    cf.assert_(arith.cmpi(_Compare.eq, left, right), message)
+
+
+def _guards(*names: str) -> Callable[[_Guard], _Guard]:
+    def register(guard: _Guard) -> _Guard:
+        _GUARDS.update(dict.fromkeys(names, guard))
+        return guard
+
+    return register
+
+
+def _size(value: ir.Value, dim: int) -> ir.Value:
+    if isinstance(value.type, ir.MemRefType):
+        return memref.dim(value, index(dim))
+    return size_of(value, dim)
+
+
+def _within(position: ir.Value, value: ir.Value, dim: int) -> ir.Value:
+    return arith.cmpi(_Compare.ult, position, _size(value, dim))
+
+
+def _is_empty(sizes: Iterable[ir.Value]) -> ir.Value:
+    return reduce(arith.ori, [arith.cmpi(_Compare.eq, size, index(0)) for size in sizes])
+
+
+@_guards("tensor.extract", "tensor.insert", "memref.load", "memref.store")
+def _element(op: ir.Operation) -> None:
+    source, *indices = list(op.operands)[op.name in ("tensor.insert", "memref.store") :]
+    for dim, position in enumerate(indices):
+        cf.assert_(_within(position, source, dim), f"index {dim} of {op.name} is out of bounds")
+
+
+@_guards("tensor.extract_slice", "tensor.insert_slice", "memref.subview")
+def _slice(op: ir.Operation) -> None:
+    view, inserts = op.opview, op.name == "tensor.insert_slice"
+    whole = op.operands[inserts]
+    if len(op.operands) == 1 + inserts and whole.type.has_static_shape:
+        return
+    offsets = mixed(list(op.attributes["static_offsets"]), list(view.offsets))
+    sizes = mixed(list(op.attributes["static_sizes"]), list(view.sizes))
+    strides = mixed(list(op.attributes["static_strides"]), list(view.strides))
+    empty = _is_empty(sizes)
+    for dim, (offset, size, stride) in enumerate(zip(offsets, sizes, strides)):
+        last = arith.addi(offset, arith.muli(arith.subi(size, index(1)), stride))
+        inside = arith.andi(_within(offset, whole, dim), _within(last, whole, dim))
+        valid = arith.andi(arith.ori(inside, empty), arith.cmpi(_Compare.sge, size, index(0)))
+        cf.assert_(valid, f"dimension {dim} of {op.name} is out of bounds")
+    if inserts:
+        part = view.source
+        dims = [dim for dim in range(part.type.rank) if part.type.is_dynamic_dim(dim)]
+        for dim, size in zip(dims, view.sizes):
+            message = f"dimension {dim} of the inserted tensor does not have the slice's size"
+            require_equal(size_of(part, dim), size, message)
+
+
+@_guards("tensor.empty", "tensor.generate", "tensor.splat", "memref.alloc")
+def _allocation(op: ir.Operation) -> None:
+    sizes = list(op.operands)[op.name == "tensor.splat" :]
+    if not sizes:
+        return
+    type_ = op.result.type
+    total = index(math.prod([n for dim, n in enumerate(type_.shape) if type_.is_static_dim(dim)]))
+    for size in sizes:
+        total, carry = arith.MulUIExtendedOp(total, size).results
+        sane = arith.cmpi(_Compare.ult, arith.ori(total, size), index(2**56))
+        valid = arith.andi(sane, arith.cmpi(_Compare.eq, carry, index(0)))
+        cf.assert_(valid, f"a size of {op.name} is negative or too large")
+
+
+@_guards("tensor.pad")
+def _pad(op: ir.Operation) -> None:
+    view = op.opview
+    for side, dynamic in (("low", view.low), ("high", view.high)):
+        static = list(op.attributes[f"static_{side}"])
+        if min(static, default=0) < 0:
+            for width in mixed(static, list(dynamic)):
+                cf.assert_(arith.cmpi(_Compare.sge, width, index(0)), "a padding is negative")
+
+
+@_guards("tensor.cast")
+def _cast(op: ir.Operation) -> None:
+    source, type_ = op.operands[0], op.result.type
+    for dim, size in enumerate(type_.shape):
+        if source.type.is_dynamic_dim(dim) and type_.is_static_dim(dim):
+            message = f"dimension {dim} does not have the size of {type_}"
+            require_equal(size_of(source, dim), index(size), message)
+
+
+@_guards("tensor.expand_shape")
+def _expansion(op: ir.Operation) -> None:
+    source = op.operands[0]
+    if source.type.has_static_shape:
+        return
+    sizes = mixed(list(op.attributes["static_output_shape"]), list(op.operands)[1:])
+    for dim, group in enumerate(op.attributes["reassociation"]):
+        total = reduce(arith.muli, [sizes[entry.value] for entry in group])
+        message = f"dimension {dim} is not the product of the sizes that it expands to"
+        require_equal(size_of(source, dim), total, message)
+
+
+@_guards("tensor.concat")
+def _concatenation(op: ir.Operation) -> None:
+    first, *others = op.operands
+    for other in others:
+        for dim in range(first.type.rank):
+            known = first.type.is_static_dim(dim) and other.type.is_static_dim(dim)
+            if dim != op.attributes["dim"].value and not known:
+                message = f"the operands of tensor.concat differ in dimension {dim}"
+                require_equal(size_of(first, dim), size_of(other, dim), message)
+
+
+@_guards(
+    *[f"arith.{name}" for name in ("divsi", "remsi", "ceildivsi", "floordivsi")],
+    *[f"arith.{name}" for name in ("divui", "remui", "ceildivui")],
+    *[f"index.{name}" for name in ("divs", "rems", "ceildivs", "floordivs")],
+    *[f"index.{name}" for name in ("divu", "remu", "ceildivu")],
+)
+def _division(op: ir.Operation) -> None:
+    dividend, divisor = op.operands
+    type_ = divisor.type
+    if isinstance(type_, ir.ShapedType) or (read_constant(divisor) or 0) > 0:
+        return
+    cf.assert_(arith.cmpi(_Compare.ne, divisor, arith.constant(type_, 0)), "division by zero")
+    if op.name.endswith(("s", "si")):
+        lowest = arith.constant(type_, -(2 ** (getattr(type_, "width", 64) - 1)))
+        fits = arith.ori(
+            arith.cmpi(_Compare.ne, dividend, lowest),
+            arith.cmpi(_Compare.ne, divisor, arith.constant(type_, -1)),
+        )
+        cf.assert_(fits, "the division overflows")
+
+
+def _loop_bounds(op: ir.Operation) -> None:
+    """Operands must agree on each loop's size. The verifier has checked static shapes."""
+    shaped = [value for value in op.operands if isinstance(value.type, ir.ShapedType)]
+    if all(value.type.has_static_shape for value in shaped) or not len(op.regions):
+        return
+    loops: dict[int, ir.Value] = {}
+    derived = []
+    message = f"the shapes of the operands of {op.name} do not agree"
+    for value, map_ in zip(op.operands, linalg.get_indexing_maps(op)):
+        for dim, expr in enumerate(map_.value.results):
+            if not isinstance(expr, ir.AffineDimExpr):
+                derived.append((value, dim, expr))
+            elif expr.position in loops:
+                require_equal(loops[expr.position], _size(value, dim), message)
+            else:
+                loops[expr.position] = _size(value, dim)
+    if derived and loops:
+        last = [arith.subi(size, index(1)) for _, size in sorted(loops.items())]
+        empty = _is_empty(loops.values())
+        for value, dim, expr in derived:
+            reach = affine.apply(ir.AffineMap.get(len(last), 0, [expr]), last)
+            cf.assert_(arith.ori(empty, _within(reach, value, dim)), message)

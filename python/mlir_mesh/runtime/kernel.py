@@ -1,0 +1,102 @@
+"""Compiles a device's program with MLIR's ExecutionEngine, and calls it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+from mlir import ir
+from mlir.execution_engine import ExecutionEngine
+
+from ..errors import RunError
+from ..sharding.reductions import Array
+from . import device, guards, legalize
+from .editing import ops_by_name, run_passes
+from .entry import ENTRY
+from .faults import Fault, Stopped
+from .host import Frame, HostCalls, running
+from .values import bytes_text
+
+_BUFFERIZE = (
+    "one-shot-bufferize{allow-return-allocs-from-loops bufferize-function-boundaries "
+    "function-boundary-type-conversion=identity-layout-map buffer-alignment=0}"
+)
+_FREE = ("buffer-deallocation-pipeline", "func.func(optimize-allocation-liveness)")
+_TO_LOOPS = (
+    "convert-bufferization-to-memref",
+    "convert-linalg-to-loops",
+    "convert-vector-to-scf",
+    "memref-expand",
+    "expand-strided-metadata",
+    "affine-expand-index-ops",
+    "lower-affine",
+)
+_TO_LLVM = (
+    "convert-complex-to-standard",
+    "convert-math-to-funcs",
+    "arith-expand",
+    "convert-scf-to-cf",
+    "convert-math-to-llvm{approximate-log1p=false}",
+    "convert-math-to-libm",
+    "finalize-memref-to-llvm{use-generic-functions}",
+    "convert-to-llvm",
+    "reconcile-unrealized-casts",
+)
+# That a new buffer aliases nothing is what lets LLVM vectorize without checks.
+_ALLOCATOR = "llvm.func @_mlir_memref_to_llvm_alloc(i64) -> (!llvm.ptr {llvm.noalias})"
+
+
+class Kernel:
+    """Machine code for a module that has an entry point and no mesh op. It consumes the module."""
+
+    def __init__(self, module: ir.Module, host: HostCalls, optimize: bool) -> None:
+        legalize.to_linalg(module, ops_by_name(module))
+        ops = ops_by_name(module)
+        guards.add_guards(ops)
+        legalize.poll_in_loops(ops)
+        # The host cannot follow the ownership of buffers around a loop made of branches.
+        frees = all(len(op.regions[0].blocks) <= 1 for op in ops["func.func"])
+        legalize.separate_empties(ops)
+        host.bufferize()
+        run_passes(module, _BUFFERIZE, *(_FREE if frees else ()), *_TO_LOOPS)
+        ops = ops_by_name(module)
+        legalize.poll_in_nests(ops)
+        legalize.widen_booleans(ops)
+        self._checks = legalize.lower_assertions(module, ops)
+        module.body.append(ir.Operation.parse(_ALLOCATOR))
+        run_passes(module, *_TO_LLVM, verify=False)
+        module.operation.verify()
+        self._engine = ExecutionEngine(module, 3 if optimize else 0, [device.library_path()])
+        self._callbacks = host.callbacks
+        for name, callback in self._callbacks.items():
+            self._engine.raw_register_runtime(name, ctypes.cast(callback, ctypes.c_void_p))
+        self._entry = self._engine.raw_lookup(ENTRY)
+        if not self._entry:
+            raise RunError("the program needs a library function that this machine does not have")
+
+    def run(self, frame: Frame, arguments: Sequence[Array]) -> None:
+        """Runs on this thread, on contiguous arrays. The results are left in `frame`."""
+        descriptors: list[int] = []
+        for array in arguments:
+            address, stride, strides = array.ctypes.data, 1, []
+            for size in reversed(array.shape):
+                strides.append(stride)
+                stride *= size
+            descriptors += (address, address, 0, *array.shape, *reversed(strides))
+        words = np.array(descriptors, np.int64)
+        pointers = words.ctypes.data + words.itemsize * np.arange(len(words), dtype=np.int64)
+        running.frame = frame
+        status = frame.device.run(self._entry, pointers.ctypes.data)
+        if frame.error is not None:
+            raise frame.error
+        if status > 0:
+            frame.where, message = self._checks[status - 1]
+            raise Fault(f"an assertion failed: {message}")
+        frame.where = ""
+        if status == device.STOPPED:
+            raise Stopped
+        if status == device.OUT_OF_MEMORY:
+            raise Fault(f"out of memory: the limit is {bytes_text(frame.device.budget)} a device")
+        if status == device.OUT_OF_STACK:
+            raise Fault("calls are nested too deeply for the stack")

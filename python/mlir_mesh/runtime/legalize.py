@@ -1,0 +1,139 @@
+"""Rewrites for the ops that the host's passes do not lower, or lower into an abort."""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.dialects import arith, builtin, func, memref, scf
+from mlir.dialects.transform import interpreter
+
+from ..dialect.diagnostics import where
+from .editing import Ops, before, elementwise, replace, run_passes
+from .host import POLL, declare
+
+_FAIL = "mesh_fail"
+_TOSA = (
+    "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,"
+    "tosa-to-arith{include-apply-rescale},tosa-to-tensor)"
+)
+_DECOMPOSITIONS = {
+    "linalg.softmax": "transform.structured.decompose_interface %op : (!op) -> !op",
+    "linalg.pack": """%pack = transform.cast %op : !op to !transform.op<"linalg.pack">
+        transform.structured.lower_pack %pack : (!transform.op<"linalg.pack">)
+          -> (!transform.op<"tensor.pad">, !transform.op<"tensor.expand_shape">,
+              !transform.op<"linalg.transpose">)""",
+    "linalg.unpack": """%unpack = transform.cast %op : !op to !transform.op<"linalg.unpack">
+        transform.structured.lower_unpack %unpack : (!transform.op<"linalg.unpack">)
+          -> (!transform.op<"tensor.empty">, !transform.op<"linalg.transpose">,
+              !transform.op<"tensor.collapse_shape">, !transform.op<"tensor.extract_slice">)""",
+}
+
+
+def transform(module: ir.Module, body: str) -> None:
+    """Applies a script of the transform dialect, in which `%root` is the module."""
+    script = ir.Module.parse(f"""
+        !op = !transform.any_op
+        module attributes {{transform.with_named_sequence}} {{
+          transform.named_sequence @script(%root: !op {{transform.readonly}}) {{
+            {body}
+            transform.yield
+          }}
+        }}""")
+    interpreter.apply_named_sequence(module, script.body.operations[0], script)
+
+
+def to_linalg(module: ir.Module, ops: Ops) -> None:
+    """Leaves all arithmetic on tensors in structured ops."""
+    for op in ops["tensor.bitcast"]:
+        with before(op):
+            replace(op, [_bitcast(op.operands[0], op.result.type)])
+    for name, steps in _DECOMPOSITIONS.items():
+        if ops[name]:
+            match = f'%op = transform.structured.match ops{{["{name}"]}} in %root : (!op) -> !op'
+            transform(module, f"{match}\n{steps}")
+    tosa = [_TOSA] if any(name.startswith("tosa.") for name in ops) else []
+    run_passes(module, *tosa, "convert-elementwise-to-linalg")
+
+
+def _bitcast(source: ir.Value, type_: ir.Type) -> ir.Value:
+    def signless(element: ir.Type) -> ir.Type:
+        integer = isinstance(element, ir.IntegerType)
+        return ir.IntegerType.get_signless(element.width) if integer else element
+
+    def body(value: ir.Value) -> ir.Value:
+        value = arith.bitcast(signless(type_.element_type), _retype(value, signless(value.type)))
+        return _retype(value, type_.element_type)
+
+    return elementwise([source], type_, body)
+
+
+def _retype(value: ir.Value, type_: ir.Type) -> ir.Value:
+    """`value` as a type that is the same in LLVM."""
+    return value if value.type == type_ else builtin.unrealized_conversion_cast([type_], [value])
+
+
+def separate_empties(ops: Ops) -> None:
+    """Gives each use of a `tensor.empty` its own, so that none sees what another op wrote there."""
+    for op in ops["tensor.empty"]:
+        for use in [(use.owner, use.operand_number) for use in op.result.uses]:
+            user, number = use
+            user.operands[number] = op.clone(ir.InsertionPoint(user)).result
+        op.erase()
+
+
+def poll_in_loops(ops: Ops) -> None:
+    """Lets a stop request, or the end of the stack, interrupt the program's own control flow."""
+    for name in ("func.func", "scf.for", "scf.while", "affine.for"):
+        for op in ops[name]:
+            for block in op.regions[0].blocks:
+                _poll(block)
+
+
+def poll_in_nests(ops: Ops) -> None:
+    """Lets a stop request interrupt a large op, from a loop that is well outside the innermost."""
+    for op in ops["scf.for"]:
+        inner = op.parent
+        if inner.name == "scf.for" and inner.parent.name == "scf.for":
+            block = inner.parent.regions[0].blocks[0]
+            if block.operations[0].operation.name != "func.call":
+                _poll(block)
+
+
+def _poll(block: ir.Block) -> None:
+    with before(block.operations[0]):
+        func.CallOp([], POLL, [])
+
+
+def widen_booleans(ops: Ops) -> None:
+    """Loads and stores i1 as i8. The host aborts on the alignment of anything narrower."""
+    bit, byte = ir.IntegerType.get_signless(1), ir.IntegerType.get_signless(8)
+
+    def as_bytes(buffer: ir.Value) -> ir.Value:
+        return _retype(buffer, ir.MemRefType.get(buffer.type.shape, byte, buffer.type.layout))
+
+    for op in ops["memref.load"]:
+        if op.result.type == bit:
+            buffer, *indices = op.operands
+            with before(op):
+                replace(op, [arith.trunci(bit, memref.load(as_bytes(buffer), indices))])
+    for op in ops["memref.store"]:
+        if op.operands[0].type == bit:
+            with before(op):
+                op.operands[0] = arith.extui(byte, op.operands[0])
+                op.operands[1] = as_bytes(op.operands[1])
+
+
+def lower_assertions(module: ir.Module, ops: Ops) -> list[tuple[str, str]]:
+    """Makes a failed assertion end its device. Returns the location and text of each, from 1."""
+    checks: list[tuple[str, str]] = []
+    declare(module, _FAIL, [ir.IndexType.get()], [])
+    for op in ops["cf.assert"]:
+        checks.append((where(op.location), op.attributes["msg"].value))
+        with before(op):
+            branch = scf.IfOp(op.operands[0], has_else=True)
+            with ir.InsertionPoint(branch.then_block):
+                scf.YieldOp([])
+            with ir.InsertionPoint(branch.else_block):
+                func.CallOp([], _FAIL, [arith.constant(ir.IndexType.get(), len(checks))])
+                scf.YieldOp([])
+        op.erase()
+    return checks
