@@ -48,6 +48,8 @@ void MeshDialect::initialize() {
 #include "MeshOps.cpp.inc"
       >();
   addInterfaces<Inliner>();
+  // Canonicalization may build a `tensor.cast`.
+  getContext()->getOrLoadDialect("tensor");
   pool.install(getContext());
 }
 

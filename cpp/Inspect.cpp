@@ -90,18 +90,3 @@ bool mlir_mesh::hasOldForms(Operation *root) {
       })
       .wasInterrupted();
 }
-
-void mlir_mesh::stripOldEncodings(Operation *root) {
-  AttrTypeReplacer replacer;
-  auto strip = [](RankedTensorType type) {
-    return isa_and_present<ShardAttr>(type.getEncoding()) ? type.dropEncoding() : type;
-  };
-  replacer.addReplacement([&](RankedTensorType type) -> Type { return strip(type); });
-  // The replacer does not look inside a constant.
-  replacer.addReplacement([&](DenseElementsAttr value) -> Attribute {
-    auto type = dyn_cast<RankedTensorType>(value.getType());
-    return type ? value.reshape(strip(type)) : value;
-  });
-  replacer.recursivelyReplaceElementsIn(root, /*replaceAttrs=*/true, /*replaceLocs=*/false,
-                                        /*replaceTypes=*/true);
-}

@@ -25,7 +25,4 @@ bool isOldSpelling(mlir::Operation *op);
 /// Whether anything in `root` has an old spelling or an old encoding, or refers to a cluster.
 bool hasOldForms(mlir::Operation *root);
 
-/// Removes `#mesh.shard` encodings from every type in `root`, those within attributes too.
-void stripOldEncodings(mlir::Operation *root);
-
 } // namespace mlir_mesh

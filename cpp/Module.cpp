@@ -6,6 +6,7 @@
 #include "Forward.h"
 #include "Inspect.h"
 #include "Opt.h"
+#include "Rewrite.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/SourceMgr.h"
@@ -121,7 +122,23 @@ void bindInspection(nb::module_ &m) {
     Operation *op = toOperation(object);
     return toPython(lookupSymbol(op, StringAttr::get(op->getContext(), name)));
   });
+  m.def("earlier_users", [](nb::handle value, nb::handle object) {
+    Operation *op = toOperation(object);
+    nb::list users;
+    for (Operation *user : toValue(value).getUsers())
+      if (user->getBlock() == op->getBlock() && user->isBeforeInBlock(op))
+        users.append(toPython(user));
+    return users;
+  });
   m.def("has_old_forms", [](nb::handle root) { return hasOldForms(toOperation(root)); });
+}
+
+void bindRewriting(nb::module_ &m) {
+  m.def("strip_encodings", [](nb::handle root) { stripOldEncodings(toOperation(root)); });
+  m.def("replace_type", [](nb::handle root, nb::handle from, nb::handle to) {
+    replaceType(toOperation(root), toType(from), toType(to));
+  });
+  m.def("fold", [](nb::handle root) { foldOnce(toOperation(root)); });
 }
 
 void bindTools(nb::module_ &m) {
@@ -131,7 +148,6 @@ void bindTools(nb::module_ &m) {
     sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name), SMLoc());
     return toPython(parseSourceFile<ModuleOp>(sources, ParserConfig(toContext(context))));
   });
-  m.def("strip_encodings", [](nb::handle root) { stripOldEncodings(toOperation(root)); });
   m.def("emit", [](nb::handle object, const std::string &severity, const std::string &message) {
     Location location = toLocation(object);
     // A handler written in Python may be waiting for the GIL with the engine's lock held.
@@ -163,6 +179,7 @@ void bindTools(nb::module_ &m) {
 NB_MODULE(_shim, m) {
   bindRegistration(m);
   bindInspection(m);
+  bindRewriting(m);
   bindTools(m);
   bindSnapshot(m);
 }

@@ -159,9 +159,9 @@ def Mesh_ShardingOp : Mesh_UserOp<"sharding", [Pure, AttrSizedOperandSegments]> 
     Variadic<I64>:$dynamic_sharded_dims_offsets,
     Mesh_Sizes:$static_halo_sizes,
     Variadic<I64>:$dynamic_halo_sizes,
-    OptionalAttr<TypedArrayAttrBase<TypedArrayAttrBase<DenseI64ArrayAttr,
-        "factors, each a size and then its axes">, "factors for each dimension">>:$factors);
+    OptionalAttr<Mesh_FactorsAttr>:$factors);
   let results = (outs Mesh_ShardingType:$result);
+  let useCustomPropertiesEncoding = 1;
   let assemblyFormat = [{
     $mesh `split_axes` `=` $split_axes
     (`partial` `=` custom<Partial>($partial_type, $partial_axes)^)?
@@ -232,6 +232,7 @@ def Mesh_ShardOp
     UnitAttr:$annotate_for_users,
     OptionalAttr<Mesh_ShardAttr>:$shard);
   let results = (outs AnyRankedTensor:$result);
+  let useCustomPropertiesEncoding = 1;
   let assemblyFormat = [{
     $src `to` custom<Target>($sharding, $shard)
     (`annotate_for_users` $annotate_for_users^)? attr-dict `:` type($result)

@@ -52,6 +52,10 @@ def Mesh_AxesArrayAttr : AttrDef<Mesh_Dialect, "AxesArray"> {
   let hasCustomAssemblyFormat = 1;
 }
 
+def Mesh_FactorsAttr : TypedArrayAttrBase<
+    TypedArrayAttrBase<DenseI64ArrayAttr, "factors, each a size and then its axes">,
+    "factors for each dimension">;
+
 // `fields` holds the attributes of the equivalent `mesh.sharding`, by name.
 class Mesh_ShardingFieldsAttr<string name, string keyword>
     : AttrDef<Mesh_Dialect, name> {

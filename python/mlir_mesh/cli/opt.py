@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from mlir_mesh.cli.files import display_name, read_ir, writing
 from mlir_mesh.cli.plugins import load_plugin
 from mlir_mesh.dialect import native
 from mlir_mesh.errors import MeshError
@@ -58,17 +59,14 @@ def main() -> int:
     try:
         arguments = _without_aliases(_load_plugins(sys.argv[1:]))
         source, target = native.parse_opt_flags(["mesh-opt", *arguments])
-        data = (
-            b""
-            if source is None
-            else sys.stdin.buffer.read()
-            if source == "-"
-            else open(source, "rb").read()
-        )
-        output = native.run_opt(data, source or "")
+        if source is None:
+            output = native.run_opt(b"", "")
+        else:
+            output = native.run_opt(read_ir(source), display_name(source))
         if output is None:
             return 1
-        sys.stdout.buffer.write(output)
+        with writing(target) as file:
+            file.write(output)
     except MeshError as error:
         print(error, file=sys.stderr)
         return 1

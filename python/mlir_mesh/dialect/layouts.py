@@ -23,6 +23,8 @@ from mlir_mesh.sharding.layout import DYNAMIC, Layout, Mesh, Shape, Split
 
 MESH_OPS = ("mesh.mesh", "mesh.cluster")
 LAYOUT = "mesh.layout"
+_PARTITIONED = "mesh.partitioned"
+"""Marks a partitioned function that has no tensor to carry a layout."""
 
 Layouts = list[Layout | None]
 
@@ -178,6 +180,8 @@ def record_signature(
     """Stores the layout of each tensor argument and result as its attribute `mesh.layout`."""
     context, attributes = func_op.context, func_op.attributes
     made = {layout: _layout_attr(layout, context) for layout in {*args, *results} if layout}
+    if not made:
+        attributes[_PARTITIONED] = ir.UnitAttr.get(context)
     for key, layouts in (("arg_attrs", args), ("res_attrs", results)):
         old = attributes[key] if key in attributes else [()] * len(layouts)  # noqa: SIM401
         dicts = []
@@ -186,7 +190,7 @@ def record_signature(
             if layout:
                 entries[LAYOUT] = made[layout]
             dicts.append(ir.DictAttr.get(entries, context))
-        if dicts:
+        if any(dicts) or key in attributes:
             attributes[key] = ir.ArrayAttr.get(dicts, context)
 
 
@@ -210,7 +214,7 @@ def read_signature(func_op: ir.Operation) -> tuple[Layouts, Layouts] | None:
 
     type_ = attributes["function_type"].value
     signature = read_all("arg_attrs", len(type_.inputs)), read_all("res_attrs", len(type_.results))
-    return signature if known else None
+    return signature if known or _PARTITIONED in attributes else None
 
 
 def entry_function(module: ir.Module | ir.Operation, name: str | None = None) -> ir.Operation:

@@ -78,6 +78,12 @@ def lookup(op: ir.Operation, name: str) -> ir.Operation | None:
     return _shim.lookup(op, name)
 
 
+def earlier_users(value: ir.Value, op: ir.Operation) -> list[ir.Operation]:
+    """The users of `value` that come before `op` in its block."""
+    users: list[ir.Operation] = _shim.earlier_users(value, op)
+    return users
+
+
 def has_old_forms(root: ir.Operation | ir.Module) -> bool:
     """Whether `root` holds a spelling older than LLVM 21's, or refers to a `mesh.cluster`."""
     return bool(_shim.has_old_forms(root))
@@ -91,6 +97,16 @@ def parse_module(data: bytes, name: str, context: ir.Context) -> ir.Module | Non
 def strip_encodings(root: ir.Operation) -> None:
     """Removes `#mesh.shard` from every tensor type in `root`."""
     _shim.strip_encodings(root)
+
+
+def replace_type(root: ir.Operation, old: ir.Type, new: ir.Type) -> None:
+    """Replaces a type wherever `root` holds it, in signatures and inside other types too."""
+    _shim.replace_type(root, old, new)
+
+
+def fold(root: ir.Operation) -> None:
+    """Folds each op in `root` once. Of unused ops, only constants are erased."""
+    _shim.fold(root)
 
 
 def emit(

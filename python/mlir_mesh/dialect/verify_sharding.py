@@ -33,7 +33,7 @@ def _count(mesh: Mesh, axes: Sequence[int]) -> int:
     return mesh.count([axis for axis in axes if axis < len(mesh.shape)])
 
 
-def _offsets_by_dim(fields: Fields, mesh: Mesh) -> Iterator[tuple[int, tuple[int | None, ...]]]:
+def offsets_by_dim(fields: Fields, mesh: Mesh) -> Iterator[tuple[int, tuple[int | None, ...]]]:
     offsets = fields.get("static_sharded_dims_offsets", ())
     for dim, axes in split_dims(fields) if offsets else ():
         count = _count(mesh, axes) + 1
@@ -95,7 +95,7 @@ def _check_offsets(fields: Fields, mesh: Mesh) -> None:
     # With several dimensions and a wrong count, it is not known where each one's offsets begin.
     if given != expected and len(counts) != 1:
         raise Invalid(wrong_size)
-    for dim, bounds in _offsets_by_dim(fields, mesh):
+    for dim, bounds in offsets_by_dim(fields, mesh):
         known = [0, *[bound for bound in bounds if bound is not None]]
         if any(before > after for before, after in pairwise(known)):
             raise Invalid("sharded dims offsets must be non-decreasing.")
@@ -148,7 +148,7 @@ def check_fit(fields: Fields, mesh: Mesh | None, shape: Shape) -> None:
             raise Invalid(f"the factors of dimension {dim} make {total}, but its size is {size}")
     if mesh is None:
         return
-    for dim, bounds in _offsets_by_dim(fields, mesh):
+    for dim, bounds in offsets_by_dim(fields, mesh):
         size, end = shape[dim], max([bound or 0 for bound in bounds], default=0)
         if size != DYNAMIC and (end > size or bounds[-1] not in (None, size)):
             raise Invalid(f"the offsets of dimension {dim} end at {end}, but its size is {size}")

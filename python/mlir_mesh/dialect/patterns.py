@@ -1,0 +1,98 @@
+"""Rewrite patterns as plain functions.
+
+A pattern takes an op and either returns None, having changed nothing, or builds at the current
+insertion point and returns the values that replace the op's results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mlir import ir
+
+from mlir_mesh.dialect import native
+
+Replacement = Sequence[ir.Value] | None
+Pattern = Callable[[ir.Operation], Replacement]
+
+
+class Patterns:
+    """A set of patterns, by the name of the op that each rewrites."""
+
+    def __init__(self, *included: Patterns) -> None:
+        self._by_name: dict[str, list[Pattern]] = {}
+        for other in included:
+            for name, patterns in other._by_name.items():
+                self._by_name.setdefault(name, []).extend(patterns)
+
+    def on(self, *names: str) -> Callable[[Pattern], Pattern]:
+        """A decorator that adds a pattern for the ops of these names."""
+
+        def add(pattern: Pattern) -> Pattern:
+            for name in names:
+                self._by_name.setdefault(name, []).append(pattern)
+            return pattern
+
+        return add
+
+    def rewrite(self, op: ir.Operation) -> Replacement:
+        """Tries each pattern in turn. The caller replaces `op` with the result."""
+        patterns = self._by_name.get(op.name)
+        if patterns:
+            with op.context, op.location, ir.InsertionPoint(op):
+                for pattern in patterns:
+                    if values := pattern(op):
+                        return values
+        return None
+
+    def apply(self, root: ir.Operation) -> None:
+        """Rewrites each op in `root` once, and touches nothing else."""
+        for name in self._by_name:
+            for op in native.find_ops(root, name):
+                if op.name == name and (values := self.rewrite(op)):
+                    replace(op, values)
+
+    def add_to(self, pattern_set: Any) -> None:
+        """Adds these patterns to an `mlir.rewrite.RewritePatternSet`."""
+        for name in self._by_name:
+            pattern_set.add(name, self._match_and_rewrite)
+
+    def _match_and_rewrite(self, view: ir.OpView, rewriter: Any) -> bool:
+        """True means no match. Nothing may unwind through MLIR."""
+        op = view.operation
+        try:
+            values = self.rewrite(op)
+        except Exception as error:
+            native.emit(op.location, "error", f"{type(error).__name__}: {error}")
+            return True
+        if values:
+            rewriter.replace_op(op, list(values))
+        return not values
+
+
+def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def cast(value: ir.Value, type_: ir.Type) -> ir.Value:
+    """A tensor as a type that differs from its own at most in which sizes are dynamic."""
+    if value.type == type_:
+        return value
+    return ir.Operation.create("tensor.cast", [type_], [value]).result
+
+
+def index_constant(value: int) -> ir.Value:
+    index = ir.IndexType.get()
+    attributes = {"value": ir.IntegerAttr.get(index, value)}
+    return ir.Operation.create("arith.constant", [index], attributes=attributes).result
+
+
+def keep_notes(old: ir.Operation, new: ir.Value | ir.Operation) -> None:
+    """Copies the attributes that a dialect prefix marks as not the op's own."""
+    target = new.owner if isinstance(new, ir.Value) else new
+    for name in old.attributes:
+        if "." in name:
+            target.attributes[name] = old.attributes[name]
