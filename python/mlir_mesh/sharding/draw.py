@@ -7,9 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import PlanError
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, tile_size
-from .plan_syntax import MeshSpec, ShardingSpec, read_mesh, read_split_axes
+from .plan_syntax import MeshSpec, ShardingSpec, read_layout, read_mesh
 
 _MOST_TILES = 8
 """Along one side. Of more, the first ones and the last are drawn."""
@@ -21,10 +20,7 @@ _GAP = "\u2026"
 def draw(shape: Sequence[int], sharding: ShardingSpec, mesh: MeshSpec) -> Drawing:
     """The tiles of a tensor. The sharding and the mesh are written as in a plan."""
     sizes, names = read_mesh(mesh)
-    split_axes = read_split_axes(sharding, len(sizes), names)
-    if len(split_axes) > len(shape):
-        raise PlanError(f"the sharding has {len(split_axes)} entries, but the rank is {len(shape)}")
-    return Drawing(Layout.of(Mesh("mesh", sizes), shape, split_axes), names)
+    return Drawing(read_layout(Mesh("mesh", sizes), names, tuple(shape), sharding), names)
 
 
 def spell_shape(shape: Shape) -> str:
@@ -184,7 +180,7 @@ def _table(rows: list[list[_Cell]], title: str, padding: str) -> str:
     def cell(text: str, tile: int | None) -> str:
         style = "font-size:80%;padding:0 3px"
         if tile is not None:
-            # Steps of the golden angle keep neighbouring tiles apart in hue, however many there are.
+            # Steps of the golden angle keep neighbouring tiles apart in hue, however many.
             hue = (210 + tile * 137.5) % 360
             style = f"background:hsl({hue:.0f},60%,82%);color:#111;padding:{padding}"
         return f'<td style="text-align:center;{style}">{html.escape(text)}</td>'

@@ -1,6 +1,6 @@
 """Which entry of a plan applies to each argument or result.
 
-An index or a whole name comes before any pattern. Of the patterns that match, the narrowest applies.
+An index or a whole name comes before any pattern. Of the patterns that match, the narrowest wins.
 The order of entries never matters, since tools reorder the keys of JSON and TOML files.
 """
 

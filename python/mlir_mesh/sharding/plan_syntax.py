@@ -10,7 +10,7 @@ from numbers import Integral
 
 from ..errors import PlanError
 from . import limits
-from .layout import DYNAMIC, Axes, Shape, nominal
+from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, nominal
 
 FREE = "auto"
 """Stands for None, the partitioner's choice, where there is no null: in TOML."""
@@ -106,6 +106,13 @@ def read_split_axes(spec: object, rank: int, names: Sequence[str] | None) -> Spl
             axes.append(axis)
         dims.append(tuple(axes))
     return tuple(dims)
+
+
+def read_layout(mesh: Mesh, names: Sequence[str] | None, shape: Shape, spec: object) -> Layout:
+    split_axes = read_split_axes(spec, len(mesh.shape), names)
+    if len(split_axes) > len(shape):
+        raise PlanError(f"the sharding has {len(split_axes)} entries, but the rank is {len(shape)}")
+    return Layout.of(mesh, shape, split_axes)
 
 
 def _axis(spec: object, dim: int, rank: int, names: Sequence[str] | None) -> int:

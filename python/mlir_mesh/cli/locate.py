@@ -1,0 +1,89 @@
+"""Finds the first op whose value differs, by returning every value from both programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+import mlir_mesh
+
+from ..dialect.diagnostics import where
+from ..dialect.layouts import read_signature
+from ..errors import MeshError, RunError
+from ..runtime import Program
+from ..runtime.meshes import launch_shapes
+from ..sharding import tiles
+from ..sharding.reductions import Array
+from .compare import compare
+from .job import Job
+from .run import launch_options
+
+
+def first_difference(job: Job, arrays: Sequence[Array], tolerance: float) -> str:
+    """A line that names the op, or says why none could be named."""
+    try:
+        found = _search(job, arrays, tolerance)
+    except (MeshError, ir.MLIRError) as error:
+        return f"the first op that differs could not be found: {error}"
+    return (
+        found or "no op differs when every value is returned, which changes how it is partitioned"
+    )
+
+
+def _search(job: Job, arrays: Sequence[Array], tolerance: float) -> str | None:
+    flags, module = job.flags, job.parse()
+    PassManager.parse("builtin.module(inline{default-pipeline=cse})").run(module.operation)
+    probes = _return_every_value(job.entry(module))
+    options = launch_options(flags)
+    expected = Program(module, entry=flags.entry, optimize=flags.optimize)(*arrays)
+
+    # The chosen plan lists results by index, so it leaves the new ones free.
+    plan = job.plan and job.chosen
+    mlir_mesh.partition(module, plan, entry=flags.entry, portable=flags.portable)
+    program = Program(module, **options)
+    inputs = [program.tiles(device, *arrays) for device in range(program.devices)]
+    outputs = program.on_devices(*zip(*inputs))
+    args, layouts = read_signature(job.entry(module)) or ([], [])
+    meshes = list(dict.fromkeys(each.mesh for each in (*args, *layouts) if each))
+    shapes = launch_shapes(meshes, options["mesh"], program.devices)
+
+    for index, (name, place) in enumerate(probes, len(expected) - len(probes)):
+        layout = layouts[index]
+        assert layout is not None  # Only ranked tensors are probed.
+        try:
+            value = tiles.assemble(outputs[index], layout, shapes[layout.mesh.name])
+            fault = compare(value, expected[index], tolerance).fault
+        except RunError as error:
+            fault = str(error)
+        if fault:
+            return f"{place}: {name} is the first op whose value differs: {fault}"
+    return None
+
+
+def _return_every_value(function: ir.Operation) -> list[tuple[str, str]]:
+    """Adds results to the function, and gives the name and place of the op behind each."""
+    *ops, terminator = [op.operation for op in function.regions[0].blocks[0].operations]
+    if terminator.name != "func.return":
+        raise MeshError("the function has more than one block")
+    values: list[ir.Value] = []
+    unwritten: set[ir.Value] = set()
+    for op in ops:
+        partly = op.name in ("tensor.insert", "tensor.insert_slice") and op.operands[1] in unwritten
+        if partly or op.name in ("tensor.empty", "bufferization.alloc_tensor"):
+            unwritten.update(op.results)
+        elif not (op.name.startswith("mesh.") and op.operands and op.operands[0] in unwritten):
+            values += [each for each in op.results if isinstance(each.type, ir.RankedTensorType)]
+    type_ = function.attributes["function_type"].value
+    results = [*type_.results, *[value.type for value in values]]
+    function.attributes["function_type"] = ir.TypeAttr.get(
+        ir.FunctionType.get(type_.inputs, results)
+    )
+    if "res_attrs" in function.attributes:
+        padded = [*function.attributes["res_attrs"], *[ir.DictAttr.get({})] * len(values)]
+        function.attributes["res_attrs"] = ir.ArrayAttr.get(padded)
+    with ir.InsertionPoint(terminator), terminator.location:
+        ir.Operation.create("func.return", operands=[*terminator.operands, *values])
+    terminator.erase()
+    return [(value.owner.name, where(value.owner.location)) for value in values]

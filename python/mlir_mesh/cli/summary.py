@@ -1,0 +1,36 @@
+"""What the commands say about a partitioned model."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from typing import Any, TextIO
+
+from ..report import text
+from ..report.cost import Cost
+from .job import Job
+
+
+def summarize(job: Job, cost: Cost, stream: TextIO, check: dict[str, Any] | None = None) -> None:
+    """Prints the cost as a table, or as JSON together with the outcome of a check."""
+    found, limit = job.found, job.plan.max_bytes if job.plan else None
+    if limit is not None and cost.bytes is not None and cost.bytes > limit:
+        over = f"a device receives {cost.bytes:,} bytes, but the plan's max_bytes is {limit:,}"
+        print(f"{job.name}: warning: {over}", file=sys.stderr)
+    if job.flags.json:
+        document = cost.to_dict()
+        if found:
+            figures = {name: getattr(found, name) for name in ("gap", "bytes", "seconds")}
+            document["search"] = {
+                name: figure if figure is not None and math.isfinite(figure) else None
+                for name, figure in figures.items()
+            }
+        print(json.dumps({**document, **(check or {})}, indent=2), file=stream)
+        return
+    if job.flags.explain and cost.collectives:
+        print(text.explanation(cost), end="\n\n", file=stream)
+    print(cost, file=stream)
+    if found:
+        quality = "optimal" if found.gap == 0 else f"within {found.gap:.1%} of optimal"
+        print(f"\nsearch: {quality}, in {found.seconds:.1f} s", file=stream)

@@ -1,0 +1,112 @@
+"""A cost as text for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..sharding.draw import spell_axes, spell_shape
+from ..sharding.layout import DYNAMIC, product
+from .cost import Collective, Cost, grouped, total
+
+
+def spell_bytes(size: float | None) -> str:
+    if size is None:
+        return "unknown"
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 5)
+    return f"{size / 1024**power:.4g} {' KMGTP'[power]}iB" if power else f"{size:g} B"
+
+
+def spell_count(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
+def spell_mesh(cost: Cost) -> str:
+    if not cost.mesh:
+        return "none"
+    axes = spell_shape(cost.mesh)
+    if cost.axis_names:
+        axes = ", ".join(f"{name}={n}" for name, n in zip(cost.axis_names, axes.split("x")))
+    devices = product(cost.mesh)
+    return axes if devices == DYNAMIC else f"{axes} ({devices:,} device{'s' * (devices != 1)})"
+
+
+def spell_group(collective: Collective, cost: Cost) -> str:
+    axes, names = collective.axes, cost.axis_names
+    if not axes:
+        return "no axis"
+    return spell_axes(axes, names if names and max(axes) < len(names) else None)
+
+
+def headlines(cost: Cost) -> dict[str, str]:
+    def figure(known: float | None, text: str) -> str:
+        return text if cost.exact or not known else f"at most {text}"
+
+    return {
+        "bytes received": figure(cost.bytes, spell_bytes(cost.bytes)),
+        "multiply-adds": figure(cost.work, spell_count(cost.work)),
+        "peak memory": figure(cost.peak_memory, spell_bytes(cost.peak_memory)),
+    }
+
+
+def totals(cost: Cost) -> list[tuple[str, str, str, str]]:
+    """A row for each kind of collective on each set of axes."""
+    rows = []
+    for (kind, _), group in grouped(cost.collectives, "kind", "axes").items():
+        summed = total(group)
+        over = spell_group(group[0], cost)
+        rows.append((kind, over, spell_count(summed.count), spell_bytes(summed.bytes)))
+    return rows
+
+
+def summary(cost: Cost) -> str:
+    figures = [(f"{name} a device", text) for name, text in headlines(cost).items()]
+    lines = _columns([("mesh", spell_mesh(cost)), *figures], "<<")
+    lines.append("")
+    if cost.collectives:
+        lines += _columns([("collective", "over", "count", "bytes"), *totals(cost)], "<<>>")
+    else:
+        lines.append("no collectives")
+    if cost.replicated:
+        lines += ["", "These ops had to run on whole, replicated values:"]
+        worst = sorted(cost.replicated, key=lambda each: -(each.bytes or 0))
+        for each in worst[:10]:
+            lines.append(f"{each.location}: {each.name} costs {spell_bytes(each.bytes)}")
+        if len(worst) > 10:
+            lines.append(f"and {len(worst) - 10:,} more")
+    return _printable(lines)
+
+
+def explanation(cost: Cost) -> str:
+    """Why each collective is there, the costliest first."""
+    lines = []
+    for each in sorted(cost.collectives, key=lambda each: -(each.bytes or 0)):
+        times = "" if each.count == 1 else f" in {spell_count(each.count)} runs"
+        lines.append(
+            f"{each.location}: {each.kind} of {each.type} over {spell_group(each, cost)}: "
+            f"{spell_bytes(each.bytes)}{times}"
+        )
+        if each.why is None:
+            lines.append("  written in the source")
+            continue
+        rows = [
+            ("  before", each.why.before, each.why.before_from and f"from {each.why.before_from}"),
+            ("  after", each.why.after, each.why.after_from and f"from {each.why.after_from}"),
+        ]
+        lines += _columns(rows, "<<<")
+    return _printable(lines)
+
+
+def _columns(rows: Sequence[Sequence[str]], aligns: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [
+        "  ".join(f"{cell:{align}{n}}" for cell, align, n in zip(row, aligns, widths)).rstrip()
+        for row in rows
+    ]
+
+
+def _printable(lines: Sequence[str]) -> str:
+    """Names come from users' files, and must not be able to drive the terminal."""
+    return "\n".join(
+        line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
+        for line in lines
+    )
