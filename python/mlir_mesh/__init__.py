@@ -1,8 +1,26 @@
 """MLIR's `mesh` dialect and an SPMD partitioner. Importing this registers them with MLIR."""
 
-import mlir_mesh.dialect  # noqa: F401
-from mlir_mesh.dialect.native import register
-from mlir_mesh.errors import MeshError, PartitionError, PlanError, RunError
-from mlir_mesh.passes.registry import register_pass
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["MeshError", "PartitionError", "PlanError", "RunError", "register", "register_pass"]
+from . import dialect, passes
+from .dialect.native import register
+from .errors import MeshError, PartitionError, PlanError, RunError
+from .passes import propagation, spmdization
+from .passes.registry import register_pass
+
+_LAZY = {
+    "Plan": "sharding.plan",
+    "Rule": "sharding.rule",
+    "rule": "rules.registry",
+    "partition": "passes.partition",
+    "run": "runtime",
+    "cost": "report.cost",
+    "annotate": "dialect.annotate",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

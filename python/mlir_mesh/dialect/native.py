@@ -134,3 +134,18 @@ def run_opt(source: bytes, name: str) -> bytes | None:
 def snapshot(func_op: ir.Operation, open_names: Any) -> Any:
     """A bulk reader and writer of a function; dialect/snapshot.py describes it."""
     return _shim.Snapshot(func_op, open_names)
+
+
+def same_body(one: ir.Operation, other: ir.Operation) -> bool:
+    """Whether two functions' bodies are alike but for their locations."""
+    return bool(_shim.same_body(one, other))
+
+
+def is_referenced(function: ir.Operation) -> bool:
+    """Whether anything in its module calls a function, or takes its address."""
+    return bool(_shim.is_referenced(function))
+
+
+def restore(module: ir.Operation, saved: ir.Operation) -> None:
+    """Makes a module what its clone `saved` is, using that up. Its functions stay valid handles."""
+    _shim.restore(module, saved)

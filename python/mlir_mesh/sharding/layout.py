@@ -132,7 +132,7 @@ class Layout:
     Every mesh axis that is neither split nor partial holds replicas.
     """
 
-    __slots__ = ("__weakref__", "axes", "dims", "kind", "mesh", "partial", "shape")
+    __slots__ = ("__weakref__", "axes", "dims", "kind", "mesh", "partial", "shape", "tile")
     _all: WeakValueDictionary[object, Layout] = WeakValueDictionary()
 
     mesh: Mesh
@@ -142,6 +142,8 @@ class Layout:
     shape: Shape
     axes: Axes
     """The axes that split a dimension, in order of dimension."""
+    tile: Shape
+    """The shape of what one device holds."""
 
     def __new__(
         cls, mesh: Mesh, dims: tuple[Split, ...], partial: Axes = (), kind: str = "sum"
@@ -153,6 +155,7 @@ class Layout:
             self.mesh, self.dims, self.partial, self.kind = key
             self.shape = tuple([split.size for split in dims])
             self.axes = tuple([axis for split in dims for axis in split.axes])
+            self.tile = tuple([split.tile(mesh) for split in dims])
             with _interning:
                 self = cls._all.setdefault(key, self)
         return self
@@ -167,11 +170,6 @@ class Layout:
     def replicated(self) -> bool:
         return not self.axes and not self.partial
 
-    @property
-    def tile(self) -> Shape:
-        """The shape of what one device holds."""
-        return tuple([split.tile(self.mesh) for split in self.dims])
-
     def with_dim(self, dim: int, split: Split) -> Layout:
         dims = (*self.dims[:dim], split, *self.dims[dim + 1 :])
         return Layout(self.mesh, dims, self.partial, self.kind)
@@ -179,6 +177,11 @@ class Layout:
     def resolved(self) -> Layout:
         """This layout with nothing pending."""
         return Layout(self.mesh, self.dims) if self.partial else self
+
+    def _repr_html_(self) -> str:
+        from .draw import Drawing
+
+        return Drawing(self, None)._repr_html_()
 
     def __repr__(self) -> str:
         pending = f" partial {self.kind}{list(self.partial)}" if self.partial else ""

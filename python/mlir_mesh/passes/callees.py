@@ -1,0 +1,162 @@
+"""Which calls layouts flow through, and the copies of functions that make that possible.
+
+Each call gets its own copy of its callee, so two calls may use different layouts. Copies that come out
+alike are merged afterwards. A call that is not followed passes whole values to the original.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ..dialect import native
+from ..dialect.diagnostics import located
+from ..errors import PartitionError
+from .annotations import local_op
+from .program import Call, Program
+
+_MOST_DEPTH = 48
+_MOST_OPS = 200_000
+"""Calls are followed no further than this, since a small program can have very many call paths."""
+
+
+def symbol(function: ir.Operation) -> str:
+    return str(ir.StringAttr(function.attributes["sym_name"]).value)
+
+
+def has_body(function: ir.Operation) -> bool:
+    return function.name == "func.func" and len(function.regions[0].blocks) > 0
+
+
+def update_type(function: ir.Operation) -> None:
+    """Makes a function's type agree with its arguments and with what it returns."""
+    body = function.regions[0]
+    ends = [block.operations[len(block.operations) - 1] for block in body.blocks]
+    last = next((end for end in ends if end.operation.name == "func.return"), None)
+    results = [value.type for value in last.operands] if last else function_type(function).results
+    type_ = ir.FunctionType.get(body.blocks[0].arguments.types, results)
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
+
+
+def function_type(function: ir.Operation) -> ir.FunctionType:
+    return ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
+
+
+class Callees:
+    """The calls made in one symbol table."""
+
+    def __init__(self, find: dict[str, ir.Operation] | None = None) -> None:
+        """`find` is the table's symbols, where listing them all is worth it."""
+        self._symbols = find
+        self._annotated: dict[ir.Operation, bool] = {}
+        self._followable: dict[ir.Operation, bool] = {}
+        self._stack: list[ir.Operation] = []
+        self._ops = 0
+        self._numbers: dict[str, int] = {}
+        self.variants: dict[ir.Operation, list[Call]] = {}
+        """For each original, a call to each of its copies that was kept."""
+        self.copies: list[ir.Operation] = []
+
+    def lookup(self, near: ir.Operation, name: str) -> ir.Operation | None:
+        return native.lookup(near, name) if self._symbols is None else self._symbols.get(name)
+
+    def _callee(self, call: ir.Operation) -> ir.Operation | None:
+        found = self.lookup(call, ir.FlatSymbolRefAttr(call.attributes["callee"]).value)
+        return found if found is not None and has_body(found) else None
+
+    def annotated(self, function: ir.Operation) -> bool:
+        """Whether a function, or one that it calls, has an annotation."""
+        seen, stack = {function}, [function]
+        while stack:
+            op = stack.pop()
+            known = self._annotated.get(op)
+            if known is None:
+                known = any(inner.name == "mesh.shard" for inner in native.find_ops(op, "mesh.shard"))
+                calls = [call for call in native.find_ops(op, "func.call") if call.name == "func.call"]
+                callees = set(filter(None, map(self._callee, calls))) - seen
+                seen |= callees
+                stack += callees
+            if known:
+                self._annotated[function] = True
+                return True
+        self._annotated.update(dict.fromkeys(seen, False))
+        return False
+
+    def start(self, function: ir.Operation) -> None:
+        self._stack, self._ops, self.copies = [function], 0, []
+        self._followable.pop(function, None)
+        self._annotated.pop(function, None)
+
+    def enter(self, index: int, call: ir.Operation, has_tensors: bool, depth: int) -> Call | None:
+        """Copies the callee, if the call is to be followed."""
+        callee = self._callee(call)
+        if callee is None:
+            return None
+        if function_type(callee) != ir.FunctionType.get(
+            [value.type for value in call.operands], call.results.types
+        ):
+            message = f"@{symbol(callee)} has been partitioned apart from this call to it"
+            raise PartitionError(located(call, message))
+        if callee not in self._followable:
+            self._followable[callee] = len(callee.regions[0].blocks) == 1 and not local_op(callee)
+        spent = depth >= _MOST_DEPTH or self._ops > _MOST_OPS
+        if spent or callee in self._stack or not self._followable[callee]:
+            return None
+        if not has_tensors and not self.annotated(callee):
+            return None
+        copy = callee.clone(ir.InsertionPoint(callee)).operation
+        copy.attributes["sym_name"] = ir.StringAttr.get(self._fresh(callee))
+        copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        self.copies.append(copy)
+        self._stack.append(callee)
+        return Call(index, callee, copy)
+
+    def leave(self, ops: int) -> None:
+        self._stack.pop()
+        self._ops += ops
+
+    def _fresh(self, callee: ir.Operation) -> str:
+        base = symbol(callee)
+        while True:
+            self._numbers[base] = self._numbers.get(base, 0) + 1
+            name = f"{base}_{self._numbers[base]}"
+            if self.lookup(callee, name) is None:
+                return name
+
+    def inherit(self, original: ir.Operation) -> ir.Operation:
+        """Erases a function that nothing calls any more, and returns the copy to take its name."""
+        heir = self.variants.pop(original)[-1].copy
+        if self._symbols is not None:
+            del self._symbols[symbol(heir)]
+            self._symbols[symbol(original)] = heir
+        self._annotated.pop(original, None)
+        self._followable.pop(original, None)
+        original.erase()
+        return heir
+
+    def discard(self) -> None:
+        while self.copies:
+            self.copies.pop().erase()
+
+    def commit(self, program: Program) -> None:
+        """Points each call at its copy, or at a function just like it. Inner calls go first."""
+        self.copies = []
+        dropped = []
+        for call in reversed(program.calls):
+            update_type(call.copy)
+            kept = self.variants.setdefault(call.callee, [])
+            target = next(
+                (f for f in (call.callee, *(k.copy for k in kept)) if _alike(f, call.copy)), call.copy
+            )
+            if target is call.copy:
+                kept.append(call)
+                if self._symbols is not None:
+                    self._symbols[symbol(target)] = target
+            else:
+                dropped.append(call.copy)
+            program.snapshot.op(call.op).attributes["callee"] = ir.FlatSymbolRefAttr.get(symbol(target))
+        for copy in dropped:
+            copy.erase()
+
+
+def _alike(one: ir.Operation, other: ir.Operation) -> bool:
+    return function_type(one) == function_type(other) and native.same_body(one, other)

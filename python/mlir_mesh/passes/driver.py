@@ -1,0 +1,222 @@
+"""Which functions are partitioned, in what order, and with what at their boundaries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ..dialect import native
+from ..dialect.diagnostics import located
+from ..dialect.layouts import declare_mesh, entry_function, read_signature, record_signature
+from ..errors import PartitionError
+from ..sharding.graph import Choice
+from ..sharding.layout import Layout, Mesh, Shape
+from ..sharding.plan import Plan
+from .annotations import free_name
+from .callees import Callees, function_type, has_body, symbol, update_type
+from .kernels import Kernels, shape_if_tracked
+from .program import Program
+from .reader import Reader
+from .rewriter import Rewriter
+from .upgrade import upgrade
+from .writer import write_annotations
+
+Layouts = list[Layout | None]
+
+
+@dataclass(frozen=True)
+class Job:
+    choose: Callable[[Program], Choice]
+    plan: Plan | None = None
+    annotate: bool = False
+    """Write the choice as annotations, and leave the program whole."""
+    record: bool = False
+    portable: bool = False
+    strict: bool = False
+    explain: bool = False
+
+
+def run(op: ir.Operation, job: Job) -> None:
+    """Does a job on a function, or on all the functions of a module."""
+    upgrade(op)
+    with native.exclusive(op):
+        if op.name == "func.func":
+            callees = Callees()
+            if has_body(op) and callees.annotated(op):
+                _Function(op, job, callees, Kernels()).run(None, native.is_referenced(op))
+            return
+        for table in reversed(native.find_ops(op, "builtin.module")):
+            _run_module(table, job, job.plan if table == op else None)
+
+
+def _references(module: ir.Operation) -> list[tuple[ir.Operation, str, str]]:
+    """Each op that names a function, the attribute in which it does, and the name."""
+    keys = {"func.call": "callee", "func.constant": "value"}
+    users = [op for op in native.find_ops(module, "func.c") if op.name in keys]
+    return [(op, keys[op.name], op.attributes[keys[op.name]].value) for op in users]
+
+
+def _is_public(function: ir.Operation) -> bool:
+    return bool(native.fields(function).get("sym_visibility", "public") == "public")
+
+
+def _run_module(module: ir.Operation, job: Job, plan: Plan | None) -> None:
+    ops = [op.operation for op in module.regions[0].blocks[0].operations]
+    symbols = {symbol(op): op for op in ops if "sym_name" in op.attributes}
+    functions = [op for op in symbols.values() if has_body(op)]
+    called = {name for _, _, name in _references(module)}
+    entry = entry_function(module) if plan else None
+    if entry and symbol(entry) in called:
+        message = f"@{symbol(entry)} is called, so a plan cannot change its arguments"
+        raise PartitionError(located(entry, message))
+    callees, kernels = Callees(symbols), Kernels()
+    for function in functions:
+        if function == entry or (symbol(function) not in called and callees.annotated(function)):
+            _Function(function, job, callees, kernels).run(plan if function == entry else None, False)
+    if not called or job.annotate:
+        return
+    for name in sorted(called - _drop_replaced(module, callees)):
+        function = symbols.get(name)
+        if function is not None and has_body(function) and callees.annotated(function):
+            _Function(function, job, callees, kernels).run(None, True)
+
+
+def _drop_replaced(module: ir.Operation, callees: Callees) -> set[str]:
+    """Erases the private functions that only copies now stand for. Copies inherit these names."""
+    replaced = {symbol(f): f for f, copies in callees.variants.items() if copies and not _is_public(f)}
+    needed, stack = set[str](), [op.operation for op in module.regions[0].blocks[0].operations]
+    stack = [op for op in stack if not (has_body(op) and symbol(op) in replaced)]
+    users = []
+    while stack:
+        for user in _references(stack.pop()):
+            users.append(user)
+            if user[2] in replaced and user[2] not in needed:
+                needed.add(user[2])
+                stack.append(replaced[user[2]])
+    renamed = {}
+    for name in [name for name in replaced if name not in needed]:
+        heir = callees.inherit(replaced[name])
+        renamed[symbol(heir)] = name
+        heir.attributes["sym_name"] = ir.StringAttr.get(name)
+    for op, key, name in users:
+        if name in renamed:
+            op.attributes[key] = ir.FlatSymbolRefAttr.get(renamed[name])
+    return set(renamed.values())
+
+
+class _Function:
+    def __init__(self, function: ir.Operation, job: Job, callees: Callees, kernels: Kernels) -> None:
+        self.function, self.job, self.callees = function, job, callees
+        self.reader = Reader(function, callees, kernels)
+        type_ = function_type(function)
+        self.shapes = list(map(shape_if_tracked, type_.inputs)), list(map(shape_if_tracked, type_.results))
+        self._declared: set[Mesh] = set()
+        self._names: dict[Mesh, tuple[str, ...]] = {}
+
+    def run(self, plan: Plan | None, called: bool) -> None:
+        """A function that is `called` keeps its signature, and takes and returns whole values."""
+        function, job = self.function, self.job
+        if read_signature(function):
+            raise PartitionError(located(function, f"@{symbol(function)} is partitioned already"))
+        with self._copying():
+            program = self.reader.read(*self._boundary(plan), whole=called)
+            program.graph.permutes = not job.portable
+            self._report_ruleless(program)
+            choice = job.choose(program)
+        if plan:
+            self._adopt(plan)
+        if job.annotate:
+            write_annotations(program, choice, self._declare)
+            self.callees.discard()
+            return
+        Rewriter(program, choice, self._declare, job.explain).run()
+        self.callees.commit(program)
+        update_type(function)
+        if job.record and not called:
+            self._record(program, choice)
+
+    @contextmanager
+    def _copying(self) -> Iterator[None]:
+        self.callees.start(self.function)
+        try:
+            yield
+        except BaseException:
+            self.callees.discard()
+            raise
+
+    def _mesh(self, plan: Plan) -> Mesh:
+        mesh = Mesh("mesh", tuple(plan.mesh))
+        return mesh._replace(name=free_name(self.function, mesh))
+
+    def _argument_names(self) -> list[str | None]:
+        attributes = self.function.attributes
+        if "arg_attrs" not in attributes:
+            return [None] * len(self.shapes[0])
+        return [own["mesh.name"].value if "mesh.name" in own else None for own in attributes["arg_attrs"]]
+
+    def _boundary(self, plan: Plan | None) -> tuple[Layouts, Layouts]:
+        """The layouts of the tensors among the arguments and among the results."""
+        sides: tuple[Layouts, Layouts] = [None] * len(self.shapes[0]), [None] * len(self.shapes[1])
+        if plan:
+            mesh = self._mesh(plan)
+            self.reader.annotations.use_mesh(mesh, self.function)
+            sides = plan.layouts(mesh, self._argument_names(), *self.shapes)
+        arguments, results = (
+            [layout for layout, shape in zip(layouts, shapes) if shape is not None]
+            for layouts, shapes in zip(sides, self.shapes)
+        )
+        return arguments, results
+
+    def _adopt(self, plan: Plan) -> None:
+        """Puts the plan's mesh and names in the module."""
+        mesh = self._mesh(plan)
+        self._declare(mesh)
+        if plan.axis_names and (declared := native.lookup(self.function, mesh.name)):
+            names = [ir.StringAttr.get(name) for name in plan.axis_names]
+            declared.attributes["mesh.axis_names"] = ir.ArrayAttr.get(names)
+        if plan.arg_names:
+            attributes = self.function.attributes
+            old = attributes["arg_attrs"] if "arg_attrs" in attributes else [()] * len(plan.arg_names)
+            attributes["arg_attrs"] = ir.ArrayAttr.get(
+                [
+                    ir.DictAttr.get({"mesh.name": ir.StringAttr.get(name), **{e.name: e.attr for e in own}})
+                    for name, own in zip(plan.arg_names, old)
+                ]
+            )
+
+    def _declare(self, mesh: Mesh) -> None:
+        if mesh not in self._declared:
+            self._declared.add(mesh)
+            if native.lookup(self.function, mesh.name) is None:
+                first = self.function.parent.regions[0].blocks[0].operations[0].operation
+                meshes = (op for op in _following(first) if op.name != "mesh.mesh")
+                with ir.InsertionPoint(next(meshes)), self.function.location:
+                    declare_mesh(mesh)
+
+    def _report_ruleless(self, program: Program) -> None:
+        for node in program.ruleless:
+            op = program.snapshot.op(program.steps[node][1])
+            message = f"{op.name} has no sharding rule here, so it runs on whole, replicated values"
+            if self.job.strict:
+                raise PartitionError(located(op, message))
+            native.emit(op.location, "remark", message)
+
+    def _record(self, program: Program, choice: Choice) -> None:
+        results = [choice.strategies[node].operands[0] for node in program.returned]
+        found = list(choice.arguments.values()), results
+        declared = {layout: program.graph.grid.coarsen(layout) for layout in {*found[0], *found[1]}}
+        for layout in declared.values():
+            self._declare(layout.mesh)
+
+        def spread(layouts: list[Layout], shapes: list[Shape | None]) -> Layouts:
+            each = iter(layouts)
+            return [None if shape is None else declared.get(next(each, None)) for shape in shapes]
+
+        record_signature(self.function, *map(spread, found, self.shapes))
+
+
+def _following(op: ir.Operation) -> Iterator[ir.Operation]:
+    return (other.operation for other in op.block.operations)

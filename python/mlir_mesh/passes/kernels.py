@@ -1,0 +1,103 @@
+"""From an op to its kernel."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ..dialect.attributes import read_shape
+from ..dialect.diagnostics import located
+from ..errors import MeshError, PartitionError
+from ..rules.reading import is_tensor, item_bytes
+from ..rules.registry import is_users, rule_function
+from ..sharding import limits
+from ..sharding.kernel import Kernel, Tensor
+from ..sharding.layout import DYNAMIC
+from ..sharding.rule import Rule
+
+
+def _untracked(value: ir.Value) -> bool:
+    type_ = value.type
+    if isinstance(type_, ir.RankedTensorType):
+        return type_.encoding is not None
+    return isinstance(type_, ir.UnrankedTensorType)
+
+
+def shape_if_tracked(type_: ir.Type) -> tuple[int, ...] | None:
+    """The shape of a type that can be split."""
+    tracked = isinstance(type_, ir.RankedTensorType) and type_.encoding is None
+    return read_shape(type_) if tracked else None
+
+
+class Kernels:
+    """Makes kernels, and gives equal ones the same object so that they share their strategies."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[ir.Type, Tensor] = {}
+        self._kernels: dict[object, Kernel] = {}
+
+    def tensor(self, value: ir.Value) -> Tensor:
+        type_ = value.type
+        tensor = self._tensors.get(type_)
+        if tensor is None:
+            shape = read_shape(type_)
+            if len(shape) > limits.TENSOR_RANK:
+                message = f"a tensor has {len(shape)} dimensions; the limit is {limits.TENSOR_RANK}"
+                raise PartitionError(located(value, message))
+            tensor = self._tensors[type_] = Tensor(shape, item_bytes(type_.element_type))
+        return tensor
+
+    def passing(self, tensor: Tensor, outputs: int) -> Kernel:
+        key = (tensor, outputs)
+        if key not in self._kernels:
+            self._kernels[key] = Kernel.passing(tensor, 1, outputs)
+        return self._kernels[key]
+
+    def opaque(self, operands: tuple[Tensor, ...], results: tuple[Tensor, ...]) -> Kernel:
+        key = (None, operands, results)
+        if key not in self._kernels:
+            self._kernels[key] = Kernel.opaque(operands, results)
+        return self._kernels[key]
+
+    def absorbing(self, kernel: Kernel, slot: int, pad: Kernel) -> Kernel | None:
+        key = (kernel, slot, pad)
+        if key not in self._kernels:
+            self._kernels[key] = kernel.absorbing(slot, pad) or kernel
+        return None if self._kernels[key] is kernel else self._kernels[key]
+
+    def of(
+        self, op: ir.Operation, operands: tuple[Tensor, ...], results: tuple[Tensor, ...]
+    ) -> Kernel | None:
+        """The kernel of an op that has a rule."""
+        function = rule_function(op.name)
+        if function is None or any(map(_untracked, [*op.operands, *op.results])):
+            return None
+        if not is_users(function):
+            rule = function(op)
+            fits = rule is not None and len(rule.operands) == len(operands)
+            return self._bound(rule, operands, results) if rule and fits else None
+        try:
+            rule = function(op)
+            if rule is not None and not isinstance(rule, Rule):
+                raise TypeError(f"it returned {rule!r}, not a Rule or None")
+            return None if rule is None else self._bound(rule, operands, results)
+        except MeshError:
+            raise
+        except Exception as error:
+            reason = str(error) if isinstance(error, ValueError) else repr(error)
+            raise PartitionError(located(op, f"the rule for {op.name} failed: {reason}")) from error
+
+    def _bound(
+        self, rule: Rule, operands: tuple[Tensor, ...], results: tuple[Tensor, ...]
+    ) -> Kernel:
+        key = (rule, operands, results)
+        kernel = self._kernels.get(key)
+        if kernel is None:
+            kernel = self._kernels[key] = Kernel(rule, operands, results)
+        return kernel
+
+
+def looks_around(op: ir.Operation, operands: tuple[Tensor, ...]) -> bool:
+    """Whether an op's rule may rest on where its operands come from, which its signature omits."""
+    tensors = sum(map(is_tensor, op.operands))
+    dynamic = any(DYNAMIC in tensor.shape for tensor in operands)
+    return len(operands) > tensors or (dynamic and len(op.operands) > tensors)

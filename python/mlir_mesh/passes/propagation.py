@@ -1,0 +1,26 @@
+"""The `mesh-sharding-propagation` pass."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from mlir import ir
+
+from .registry import register_pass
+
+
+@register_pass("mesh-sharding-propagation")
+def sharding_propagation(
+    op: ir.Operation,
+    *,
+    traversal: Literal[
+        "forward", "backward", "forward-backward", "backward-forward"
+    ] = "backward-forward",
+    portable: bool = False,
+) -> None:
+    """Annotates every tensor with a layout, following the annotations that there are."""
+    from ..sharding.propagation import propagate
+    from .driver import Job, run
+
+    job = Job(lambda program: propagate(program.graph, traversal), annotate=True, portable=portable)
+    run(op, job)

@@ -1,0 +1,279 @@
+"""Reads a function, and the functions that it calls, into a graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mlir import ir
+
+from ..dialect import native
+from ..dialect.attributes import read_constant
+from ..dialect.diagnostics import located
+from ..dialect.snapshot import BlockRecord, Snapshot
+from ..errors import PartitionError
+from ..sharding import limits
+from ..sharding.graph import FREE, Node, Tie
+from ..sharding.kernel import Kernel, Tensor
+from ..sharding.layout import Layout
+from ..sharding.rule import Window
+from .annotations import Annotations, refuse_local_op
+from .callees import Callees
+from .kernels import Kernels, looks_around
+from .program import ABSORBED, ANNOTATES, COMPUTES, PASSES, QUERIES, RETURNS, Maker, Program
+
+_Values = tuple[int, ...]
+_Handler = Callable[[int, _Values, _Values], None]
+_Exit = tuple[int, _Values]
+"""A terminator that leaves its region, and its tensors."""
+
+_LOOPS = ("scf.for", "affine.for")
+_BRANCHES = ("scf.if", "affine.if", "scf.index_switch", "scf.execute_region")
+_OPENED = (*_LOOPS, *_BRANCHES, "scf.while")
+_EXITS = ("func.return", "scf.yield", "affine.yield", "scf.condition")
+_JUMPS = ("cf.br", "cf.cond_br", "cf.switch")
+_GUESSED_TRIPS = 8
+
+
+def _skip(op: int, inputs: _Values, outputs: _Values) -> None:
+    """The op touches no tensor."""
+
+
+class Reader:
+    def __init__(self, function: ir.Operation, callees: Callees, kernels: Kernels) -> None:
+        self.snapshot: Snapshot = native.snapshot(function, _OPENED)
+        self.kernels, self.callees = kernels, callees
+        self.annotations = Annotations(function)
+        self.program = Program(function, self.snapshot, self.annotations.graph)
+        self.graph = self.program.graph
+        self._handlers: dict[int, _Handler] = {}
+        self._pads: dict[int, tuple[int, Maker]] = {}
+        self._absorbed: Counter[int] = Counter()
+        self._layouts: dict[int, Layout] = {}
+        """The layout of each result of an annotation, as it is written."""
+        self._meant: set[int] = set()
+        """Values whose layout matters even to an op that reads only their shape."""
+        self._exits: list[_Exit] = []
+        self._depth, self._repeats, self._function = 0, 1, function
+
+    def read(
+        self, arguments: Sequence[Layout | None], results: Sequence[Layout | None], whole: bool
+    ) -> Program:
+        """The layouts are for the function's tensors; None leaves one open, unless all are `whole`."""
+        blocks = self.snapshot.read(0)[0]
+        graph, program = self.graph, self.program
+        for value, layout in zip(blocks[0][0], arguments, strict=True):
+            graph.arguments[value] = self._tensor(value)
+            if layout:
+                self.annotations.give(value, layout)
+        exits = self._region(blocks)
+        for op, values in exits:
+            program.returned = list(range(len(graph.nodes), len(graph.nodes) + len(values)))
+            for slot, (value, layout) in enumerate(zip(values, results, strict=True)):
+                tensor = self._tensor(value)
+                kernel = self.kernels.passing(tensor, 0)
+                if whole or (layout is None and len(exits) > 1):
+                    kernel = self.kernels.opaque((tensor,), ())
+                elif layout := layout or self._layouts.get(value):
+                    kernel = self.annotations.pinned(kernel, layout)
+                else:
+                    graph.open_results.add(len(graph.nodes))
+                self._add(RETURNS, kernel, op, slot, (value,), ())
+        for value, (node, _) in self._pads.items():
+            if self._absorbed[value] == self.snapshot.use_count(value) > 0:
+                graph.nodes[node] = (self.kernels.opaque((), ()), (), ())
+                program.steps[node] = (ABSORBED, program.steps[node][1], 0, ())
+        graph.values = self.snapshot.value_count()
+        self.annotations.finish(whole)
+        return program
+
+    def _tensor(self, value: int) -> Tensor:
+        return self.kernels.tensor(self.snapshot.value(value))
+
+    def _region(self, blocks: list[BlockRecord]) -> list[_Exit]:
+        outer, self._exits = self._exits, []
+        handlers = self._handlers
+        for number, (arguments, first, records) in enumerate(blocks):
+            if number and arguments:  # Blocks that are jumped to take whole values.
+                kernel = self.kernels.opaque((), tuple(map(self._tensor, arguments)))
+                self._add(PASSES, kernel, first, 0, (), arguments)
+            for op, (signature, inputs, outputs) in enumerate(records, first):
+                handler = handlers.get(signature)
+                if handler is None:
+                    handler = handlers[signature] = self._handler(op, inputs, outputs)
+                handler(op, inputs, outputs)
+        exits, self._exits = self._exits, outer
+        return exits
+
+    def _nested(self, op: int, blocks: list[BlockRecord], trips: int = 1) -> list[_Exit]:
+        if self._depth == limits.REGION_DEPTH:
+            message = f"regions and calls are nested deeper than the limit of {self._depth}"
+            raise PartitionError(located(self.snapshot.op(op), message))
+        self._depth, repeats = self._depth + 1, self._repeats
+        self._repeats *= trips
+        if blocks and self._repeats != 1:
+            self.graph.repeats.update(dict.fromkeys(blocks[0][0], self._repeats))
+        exits = self._region(blocks)
+        self._depth, self._repeats = self._depth - 1, repeats
+        return exits
+
+    def _handler(self, index: int, inputs: _Values, outputs: _Values) -> _Handler:
+        op = self.snapshot.op(index)
+        name = op.name
+        if name in _OPENED:
+            return self._loop if name in _LOOPS else self._branch if name in _BRANCHES else self._while
+        if name in _EXITS:
+            return lambda op, inputs, _: self._exits.append((op, inputs))
+        if name == "mesh.shard":
+            layout = self.annotations.layout(op, bool(inputs))
+            firm = "annotate_for_users" in op.attributes
+            passing = self.kernels.passing(self._tensor(inputs[0]), 1)
+            return partial(self._annotate, self.annotations.pinned(passing, layout, firm), layout)
+        if name == "mesh.get_sharding" and inputs:
+            return partial(self._plain, QUERIES, self.kernels.opaque((), ()))
+        refuse_local_op(op)
+        if not inputs and not outputs:
+            return self._call if name == "func.call" else _skip
+        operands = tuple(map(self._tensor, inputs))
+        results = tuple(map(self._tensor, outputs))
+        if name == "func.call":
+            return self._call
+        if name in _JUMPS:
+            return partial(self._plain, COMPUTES, self.kernels.opaque(operands, results))
+        if looks_around(op, operands):
+            return lambda at, *values: self._ruled(self.snapshot.op(at), operands, results)(at, *values)
+        return self._ruled(op, operands, results)
+
+    def _ruled(
+        self, op: ir.Operation, operands: tuple[Tensor, ...], results: tuple[Tensor, ...]
+    ) -> _Handler:
+        kernel = self.kernels.of(op, operands, results)
+        if kernel is None:
+            return partial(self._ruleless, self.kernels.opaque(operands, results))
+        if kernel.rule.free:
+            return partial(self._free, kernel)
+        windowed = any(isinstance(dim, Window) for dims in kernel.rule.operands for dim in dims)
+        return partial(self._windowed if windowed or kernel.rule.padding else self._compute, kernel)
+
+    def _add(
+        self, role: int, kernel: Kernel, op: int, slot: int, inputs: _Values, outputs: _Values
+    ) -> None:
+        program, free = self.program, self.program.free
+        seen = [FREE if value in free else value for value in inputs]
+        for index in kernel.rule.unread:
+            if not outputs or not self._matters(inputs[index]):
+                seen[index] = FREE
+        node: Node = (kernel, tuple(seen) if kernel.operands else (), outputs)
+        self.graph.nodes.append(node)
+        program.steps.append((role, op, slot, inputs))
+        if self._repeats != 1:
+            self.graph.repeats.update(dict.fromkeys(outputs, self._repeats))
+
+    def _matters(self, value: int) -> bool:
+        return value in self._meant or (
+            value in self.graph.arguments and not self.annotations.is_given(value)
+        )
+
+    def _plain(self, role: int, kernel: Kernel, op: int, inputs: _Values, outputs: _Values) -> None:
+        self._add(role, kernel, op, 0, inputs, outputs)
+
+    def _compute(self, kernel: Kernel, op: int, inputs: _Values, outputs: _Values) -> None:
+        self._add(COMPUTES, kernel, op, 0, inputs, outputs)
+
+    def _ruleless(self, kernel: Kernel, op: int, inputs: _Values, outputs: _Values) -> None:
+        self.program.ruleless.append(len(self.graph.nodes))
+        self._add(COMPUTES, kernel, op, 0, inputs, outputs)
+
+    def _free(self, kernel: Kernel, op: int, inputs: _Values, outputs: _Values) -> None:
+        if inputs and self._matters(inputs[0]):
+            self._add(COMPUTES, kernel, op, 0, inputs, outputs)
+        else:
+            self.program.free[outputs[0]] = Maker(kernel, op, inputs)
+
+    def _windowed(self, kernel: Kernel, op: int, inputs: _Values, outputs: _Values) -> None:
+        node, sources = len(self.graph.nodes), list(inputs)
+        for slot, value in enumerate(inputs):
+            pad = self._pads[value][1] if value in self._pads else None
+            if pad and (fused := self.kernels.absorbing(kernel, slot, pad.kernel)):
+                kernel, sources[slot] = fused, pad.inputs[0]
+                self.program.pads.setdefault(node, {})[slot] = pad
+                self._absorbed[value] += 1
+        if kernel.rule.padding:
+            self._pads[outputs[0]] = node, Maker(kernel, op, inputs)
+        self._add(COMPUTES, kernel, op, 0, tuple(sources), outputs)
+
+    def _annotate(
+        self, kernel: Kernel, layout: Layout, op: int, inputs: _Values, outputs: _Values
+    ) -> None:
+        value = inputs[0]
+        if not kernel.firm and value in self.graph.arguments and not self.annotations.is_given(value):
+            self.annotations.give(value, layout)
+            self.program.annotated.add(value)
+        if kernel.firm or value in self.program.free or value in self._meant:
+            self._meant.add(outputs[0])
+        self._layouts[outputs[0]] = layout
+        self._add(ANNOTATES, kernel, op, 0, inputs, outputs)
+
+    def _hand_over(self, source: _Exit, *targets: _Values) -> range:
+        """A node for each tensor of an op, which hands it to the same place in each target."""
+        op, values = source
+        start = len(self.graph.nodes)
+        for slot, value in enumerate(values):
+            kernel = self.kernels.passing(self._tensor(value), len(targets))
+            outputs = tuple([target[slot] for target in targets])
+            self._add(PASSES, kernel, op, slot, (value,), outputs)
+        return range(start, len(self.graph.nodes))
+
+    def _tie(self, groups: list[range], loop: bool) -> None:
+        if len(groups) > 1:
+            self.graph.ties += [Tie(nodes, loop) for nodes in zip(*groups, strict=True)]
+
+    def _loop(self, op: int, inputs: _Values, outputs: _Values) -> None:
+        (blocks,) = self.snapshot.read(op)
+        entry = self._hand_over((op, inputs), blocks[0][0])
+        (exit_,) = self._nested(op, blocks, _trips(self.snapshot.op(op)))
+        self._tie([entry, self._hand_over(exit_, outputs)], True)
+
+    def _while(self, op: int, inputs: _Values, outputs: _Values) -> None:
+        before, after = self.snapshot.read(op)
+        entry = self._hand_over((op, inputs), before[0][0])
+        (condition,) = self._nested(op, before, _GUESSED_TRIPS)
+        self._hand_over(condition, after[0][0], outputs)
+        (exit_,) = self._nested(op, after, _GUESSED_TRIPS)
+        self._tie([entry, self._hand_over(exit_)], True)
+
+    def _branch(self, op: int, inputs: _Values, outputs: _Values) -> None:
+        regions = [blocks for blocks in self.snapshot.read(op) if blocks]
+        groups = []
+        for blocks in regions:
+            exits = self._nested(op, blocks)
+            for exit_ in exits:
+                last = blocks is regions[-1] and exit_ is exits[-1]
+                groups.append(self._hand_over(exit_, *([outputs] if last else [])))
+        self._tie(groups, False)
+
+    def _call(self, op: int, inputs: _Values, outputs: _Values) -> None:
+        call = self.callees.enter(op, self.snapshot.op(op), bool(inputs or outputs), self._depth)
+        if call is None:
+            tensors = tuple(map(self._tensor, inputs)), tuple(map(self._tensor, outputs))
+            self._add(COMPUTES, self.kernels.opaque(*tensors), op, 0, inputs, outputs)
+            return
+        self.program.calls.append(call)
+        (blocks,) = self.snapshot.read(self.snapshot.add_op(call.copy))
+        start = self._hand_over((op, inputs), blocks[0][0]).stop
+        caller, self._function = self._function, call.copy
+        self.program.switches[start] = call.copy
+        (exit_,) = self._nested(op, blocks)
+        end = self._hand_over(exit_, outputs).stop
+        self.program.switches[end] = self._function = caller
+        self.program.inlined.update(range(start, end))
+        self.callees.leave(len(blocks[0][2]))
+
+
+def _trips(loop: ir.Operation) -> int:
+    bounds = [read_constant(value) for value in list(loop.operands)[:3]]
+    if loop.name != "scf.for" or None in bounds:
+        return _GUESSED_TRIPS
+    low, high, step = (bound or 0 for bound in bounds)
+    return max(0, -((low - high) // max(step, 1)))

@@ -1,0 +1,19 @@
+"""The `mesh-spmdization` pass."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from .registry import register_pass
+
+
+@register_pass("mesh-spmdization")
+def spmdization(
+    op: ir.Operation, *, record: bool = False, portable: bool = False, strict: bool = False
+) -> None:
+    """Rewrites an annotated program into the one that each device runs."""
+    from ..sharding.propagation import propagate
+    from .driver import Job, run
+
+    job = Job(lambda program: propagate(program.graph), record=record, portable=portable, strict=strict)
+    run(op, job)

@@ -1,0 +1,59 @@
+"""Writes a choice of layouts into a function as annotations, from which spmdization makes it again.
+
+Each value is annotated where it is made, and again for each user that takes it otherwise. Free
+values get no annotation, so that they stay free.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from ..rules.emit.devices import Builder
+from ..sharding.graph import FREE, Choice
+from ..sharding.layout import Layout, Mesh
+from ..sharding.rule import UNNAMED_REDUCTIONS
+from .extents import after_definition
+from .program import ANNOTATES, RETURNS, Program
+
+
+def write_annotations(program: Program, choice: Choice, declare: Callable[[Mesh], None]) -> None:
+    snapshot, graph = program.snapshot, program.graph
+    build = Builder(program.function, graph.grid, declare)
+    shardings: dict[Layout, ir.Value] = {}
+    for_users = {"annotate_for_users": ir.UnitAttr.get()}
+
+    def annotate(tensor: ir.Value, layout: Layout, **flags: ir.Attribute) -> ir.Value:
+        if layout not in shardings:
+            with build.at(build.prologue):
+                shardings[layout] = build.sharding(layout)
+        return build.value("mesh.shard", tensor.type, tensor, shardings[layout], **flags)
+
+    homes = dict(choice.arguments)
+    said = set(program.annotated)
+    own = [index for index in range(len(graph.nodes)) if index not in program.inlined]
+    for index in own:
+        (kernel, seen, outputs), strategy = graph.nodes[index], choice.strategies[index]
+        role, op, first, inputs = program.steps[index]
+        homes.update(zip(outputs, strategy.results))
+        if role == ANNOTATES:
+            said.update(outputs)
+            if not kernel.firm and homes.get(inputs[0]) is strategy.operands[0]:
+                said.add(inputs[0])
+            continue
+        for slot, layout in enumerate(strategy.operands):
+            needless = seen[slot] == FREE and role != RETURNS or slot in program.pads.get(index, ())
+            if needless or homes.get(inputs[slot]) is layout or layout.kind in UNNAMED_REDUCTIONS:
+                continue
+            user = snapshot.op(op)
+            build.ip, build.loc = ir.InsertionPoint(user), user.location
+            made = annotate(snapshot.value(inputs[slot]), layout, **for_users)
+            snapshot.set_operand(op, first + slot, snapshot.add_value(made))
+
+    for value, layout in homes.items():
+        if value not in said and layout.kind not in UNNAMED_REDUCTIONS:
+            tensor = snapshot.value(value)
+            build.ip, build.loc = after_definition(tensor), tensor.location
+            made = annotate(tensor, layout)
+            tensor.replace_all_uses_except(made, made.owner.operation)

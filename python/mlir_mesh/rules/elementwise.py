@@ -1,0 +1,37 @@
+"""Ops that map elements one by one: arith and math on tensors, and casts."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ..sharding.rule import ANY_REDUCTION, Factor, Linear, Rule, identity
+from .emit.tensors import shape_of
+from .reading import COMBINERS, DIFFERENCES, divides_integers, tensors
+from .registry import builtin
+
+
+def _linear(name: str) -> tuple[Linear, ...]:
+    found = [Linear(COMBINERS[name], (0, 1))] if name in COMBINERS else []
+    if name in DIFFERENCES:
+        found.append(Linear("sum", (0, 1)))
+    if name in ("arith.negf", "arith.divf", "arith.mulf", "arith.muli"):
+        found.append(Linear("sum", (0,)))
+    if name in ("arith.mulf", "arith.muli"):
+        found.append(Linear("sum", (1,)))
+    return (Linear(ANY_REDUCTION, (0,)),) if name == "tensor.cast" else tuple(found)
+
+
+@builtin("arith.*", "math.*", "tensor.cast", "tensor.bitcast")
+def elementwise(op: ir.Operation) -> Rule | None:
+    operands, results = tensors(op.operands), tensors(op.results)
+    ranks = {len(shape_of(value)) for value in operands + results}
+    if len(ranks) != 1 or not operands or not results:
+        return None
+    dims = identity(ranks.pop())
+    factor = Factor(uneven="trim" if divides_integers(op.name) else "pad")
+    return Rule(
+        (factor,) * len(dims),
+        (dims,) * len(operands),
+        (dims,) * len(results),
+        linear=_linear(op.name),
+    )

@@ -1,0 +1,79 @@
+"""Follows an index back to a loop counter, through tensors that only count."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from .affine import Access, accesses
+from .body import Body
+from .emit.tensors import shape_of
+from .reading import constant, integer, is_tensor, producer
+
+_CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui")
+_NEUTRALS = {"arith.addi": 0, "arith.muli": 1}
+_SIGNED_LESS = 2
+_MOST_STEPS = 16
+
+
+def counted_loop(
+    op: ir.Operation, body: Body, maps: list[list[Access]], value: ir.Value, steps: int = 0
+) -> int | None:
+    """The loop of a linalg op whose counter a value in its body equals."""
+    while getattr(value.type, "width", 64) >= 32:
+        if value in body.arguments:
+            operand = body.arguments.index(value)
+            if operand >= len(op.operands) - len(op.results):
+                return None
+            dim = _counted_dim(op.operands[operand], steps + 1)
+            return None if dim is None else maps[operand][dim].loop
+        maker = body.makers.get(value)
+        if maker is None:
+            return None
+        if maker.name == "linalg.index":
+            return integer(maker, "dim")
+        source = _same_number(maker, body)
+        if source is None:
+            return None
+        value = source
+    return None
+
+
+def _same_number(op: ir.Operation, body: Body) -> ir.Value | None:
+    """The operand that an op returns unchanged, given that it is not negative."""
+    if op.name in _CASTS:
+        return op.operands[0]
+    if op.name in _NEUTRALS and constant(op.operands[1]) == _NEUTRALS[op.name]:
+        return op.operands[0]
+    if op.name == "arith.select":  # Python's negative indices: select(i < 0, i + size, i).
+        test, kept = body.makers.get(op.operands[0]), op.operands[2]
+        if test and test.name == "arith.cmpi" and integer(test, "predicate") == _SIGNED_LESS:
+            return kept if test.operands[0] == kept and constant(test.operands[1]) == 0 else None
+    return None
+
+
+def _counted_dim(tensor: ir.Value, steps: int) -> int | None:
+    """The dimension whose index every element of a tensor equals."""
+    op = producer(tensor)
+    if op is None or steps > _MOST_STEPS or not is_tensor(tensor):
+        return None
+    if op.name == "mesh.shard":
+        return _counted_dim(op.operands[0], steps + 1)
+    if op.name in ("tensor.expand_shape", "tensor.collapse_shape"):
+        dim = _counted_dim(op.operands[0], steps + 1)
+        before, after = (
+            [(index, size) for index, size in enumerate(shape_of(value)) if size != 1]
+            for value in (op.operands[0], tensor)
+        )
+        if [size for _, size in before] != [size for _, size in after]:
+            return None
+        return next((new for (old, _), (new, _) in zip(before, after) if old == dim), None)
+    structure = accesses(op) if op.name.startswith("linalg.") else None
+    if structure is None or len(op.results) != 1:
+        return None
+    loops, maps = structure
+    written = [access.loop for access in maps[-1]]
+    if len(written) != loops or set(written) != set(range(loops)):
+        return None
+    body = Body(op)
+    loop = counted_loop(op, body, maps, body.yields[0], steps)
+    return None if loop is None else written.index(loop)

@@ -1,0 +1,87 @@
+"""Small questions that rules ask of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from mlir import ir
+
+from ..sharding.rule import Dims, Rule
+from .emit.tensors import shape_of
+
+COMBINERS = {
+    "arith.addf": "sum",
+    "arith.addi": "sum",
+    "arith.mulf": "product",
+    "arith.muli": "product",
+    "arith.maximumf": "max",
+    "arith.maxsi": "max",
+    "arith.minimumf": "min",
+    "arith.minsi": "min",
+    "arith.maxui": "umax",
+    "arith.minui": "umin",
+    "arith.maxnumf": "maxnum",
+    "arith.minnumf": "minnum",
+    "arith.andi": "bitwise_and",
+    "arith.ori": "bitwise_or",
+    "arith.xori": "bitwise_xor",
+}
+"""The ops that are associative and commutative, in real arithmetic, and their reductions."""
+DIFFERENCES = ("arith.subf", "arith.subi")
+_DIVISIONS = ("divs", "divu", "rems", "remu", "ipowi")
+
+
+def divides_integers(name: str) -> bool:
+    """Whether an op of arith, math or index traps on some operands."""
+    return any(part in name for part in _DIVISIONS)
+
+
+def is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def tensors(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [value for value in values if is_tensor(value)]
+
+
+def producer(value: ir.Value) -> ir.Operation | None:
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def constant(value: ir.Value) -> float | None:
+    """The number that a scalar is known to be."""
+    op = producer(value)
+    if op is not None and op.name in ("arith.constant", "index.constant"):
+        attribute = op.attributes["value"]
+        if isinstance(attribute, (ir.IntegerAttr, ir.FloatAttr, ir.BoolAttr)):
+            number: float = attribute.value
+            return number
+    return None
+
+
+def integer(op: ir.Operation, name: str) -> int:
+    return int(ir.IntegerAttr(op.attributes[name]).value)
+
+
+def untied(value: ir.Value) -> Dims:
+    """The dimensions of a tensor that stays whole."""
+    return ((),) * len(shape_of(value))
+
+
+def whole(op: ir.Operation) -> Rule:
+    """The rule of an op that is meant to run on whole values."""
+    operands, results = tensors(op.operands), tensors(op.results)
+    return Rule((), tuple(map(untied, operands)), tuple(map(untied, results)))
+
+
+def item_bytes(element: ir.Type) -> int:
+    if isinstance(element, ir.ComplexType):
+        return 2 * item_bytes(element.element_type)
+    width: int = getattr(element, "width", 64)
+    return -(-width // 8)
+
+
+def lookup_reduction(element: ir.Type) -> str:
+    """The reduction that finds the one device which holds something other than its neutral."""
+    return "bitwise_or" if getattr(element, "width", 0) == 1 else "sum"

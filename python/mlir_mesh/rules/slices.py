@@ -1,0 +1,151 @@
+"""Slices and insertions.
+
+Along a split dimension, a slice of known place is a window. One that is a single row, or of unknown
+place, is a lookup: each device gives what it holds of it, among zeros, and the sum is pending.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mlir import ir
+
+from ..sharding.layout import Shape
+from ..sharding.rule import ANY_REDUCTION, WHOLE, Factor, Linear, Rule, Window, identity
+from .emit.indices import Index
+from .emit.tensors import element_of, is_number, mixed, neutral, shape_of
+from .reading import constant, lookup_reduction, producer
+from .registry import builtin
+from .site import Site
+
+
+class _Box(NamedTuple):
+    offsets: list[Index]
+    sizes: list[Index]
+    strides: list[Index]
+
+
+def _is(index: Index, number: int) -> bool:
+    return index == number if isinstance(index, int) else constant(index) == number
+
+
+def _box(op: ir.Operation, tensors: int) -> _Box:
+    dynamic = list(op.operands)[tensors:]
+    names = ("static_offsets", "static_sizes", "static_strides")
+    return _Box(*(mixed(op.attributes[name], dynamic) for name in names))
+
+
+def _kept(box: _Box, small: Shape) -> list[int]:
+    """The dimensions of the box that the smaller tensor has."""
+    kept: list[int] = []
+    for dim, size in enumerate(box.sizes):
+        wanted = small[len(kept)] if len(kept) < len(small) else None
+        if not (isinstance(size, int) and size == 1) or wanted == 1:
+            kept.append(dim)
+    return kept
+
+
+def _covers(box: _Box, dim: int, tensor: ir.Value) -> bool:
+    """Whether the box takes all of a dimension of the larger tensor."""
+    size = box.sizes[dim]
+    if not (_is(box.offsets[dim], 0) and _is(box.strides[dim], 1)):
+        return False
+    if isinstance(size, int):
+        return size == shape_of(tensor)[dim]
+    op = producer(size)
+    if op is None or op.name != "tensor.dim":
+        return False
+    return op.operands[0] == tensor and constant(op.operands[1]) == dim
+
+
+def _groups(kept: list[int], rank: int) -> list[int]:
+    """How the dimensions of the box fold into those kept."""
+    starts = [0, *kept[1:], rank] if kept else []
+    return [end - start for start, end in zip(starts, starts[1:])]
+
+
+def _local_extract(site: Site) -> list[ir.Value]:
+    build, tile, rule = site.build, site.operands[0], site.kernel.rule
+    box = _box(site.op, 1)
+    kept = _kept(box, site.kernel.results[0].shape)
+    places, lengths = {}, {}
+    for dim, factor in enumerate(rule.factors):
+        if isinstance(rule.operands[0][dim], Window):
+            if site.axes(dim):
+                box.offsets[dim], box.sizes[dim] = 0, site.extent(dim)
+        elif factor.role == "parallel":
+            box.sizes[dim] = build.dim(tile, dim)
+        elif site.axes(dim):
+            start, real = site.span(dim)
+            places[dim], lengths[dim] = (build.sub(start, box.offsets[dim]), 0, real), box.sizes[dim]
+            box.offsets[dim], box.sizes[dim] = 0, build.dim(tile, dim)
+    piece = build.extract(tile, *box)
+    if places:
+        element = element_of(tile)
+        zero = build.number(neutral(lookup_reduction(element), element), element)
+        piece = build.overlay(piece, build.blank(piece, lengths, zero), places)
+    piece = build.collapse(piece, _groups(kept, len(box.sizes)))
+    return [build.cast(piece, site.strategy.results[0].tile)]
+
+
+@builtin("tensor.extract_slice")
+def extract_slice(op: ir.Operation) -> Rule:
+    source, box, element = op.operands[0], _box(op, 1), element_of(op.result)
+    kept = _kept(box, shape_of(op.result))
+    factors: list[Factor] = []
+    operand: list[tuple[int, ...] | Window] = list(identity(len(box.sizes)))
+    for dim, (offset, size, stride) in enumerate(zip(*box)):
+        known = isinstance(offset, int) and isinstance(size, int) and shape_of(source)[dim] >= 0
+        if dim in kept and _covers(box, dim, source):
+            factors.append(Factor())
+        elif known and isinstance(stride, int) and stride > 0 and int(size) > 1:
+            factors.append(Factor())
+            operand[dim] = Window(dim, stride, int(offset))
+        elif _is(stride, 1) and is_number(element):
+            factors.append(Factor(role="reduced", plain=True))
+        else:
+            factors.append(WHOLE)
+    result = tuple((dim,) if factors[dim].role == "parallel" else () for dim in kept)
+    return Rule(
+        tuple(factors),
+        (tuple(operand),),
+        (result,),
+        reductions=(lookup_reduction(element),),
+        linear=(Linear(ANY_REDUCTION, (0,)),),
+        local=_local_extract,
+    )
+
+
+def _local_insert(site: Site) -> list[ir.Value]:
+    build, (piece, tile) = site.build, site.operands
+    box = _box(site.op, 2)
+    kept = _kept(box, site.kernel.operands[0].shape)
+    sizes = dict(zip(kept, build.dims(piece)))
+    rank = len(box.sizes)
+    piece = build.expand(piece, _groups(kept, rank), [sizes.get(dim, 1) for dim in range(rank)])
+    places = {
+        dim: (build.sub(box.offsets[dim], site.span(dim)[0]), 0, box.sizes[dim])
+        for dim in range(rank)
+        if site.axes(dim) and (dim,) not in site.kernel.rule.operands[0]
+    }
+    return [build.overlay(piece, tile, places, box.offsets, box.strides)]
+
+
+@builtin("tensor.insert_slice")
+def insert_slice(op: ir.Operation) -> Rule:
+    """Along a dimension that the piece does not fill, each device takes its part of all of it."""
+    piece, into, box = op.operands[0], op.operands[1], _box(op, 2)
+    kept = _kept(box, shape_of(piece))
+    filled = [dim for dim in kept if _covers(box, dim, into)]
+    factors = tuple(
+        Factor(plain=dim not in filled) if _is(stride, 1) else WHOLE
+        for dim, stride in enumerate(box.strides)
+    )
+    dims = identity(len(factors))
+    return Rule(
+        factors,
+        (tuple((dim,) if dim in filled else () for dim in kept), dims),
+        (dims,),
+        linear=(Linear(ANY_REDUCTION, (0, 1)),),
+        local=_local_insert,
+    )

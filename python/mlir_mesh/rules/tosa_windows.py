@@ -1,0 +1,101 @@
+"""Tosa's convolutions and poolings. Images are N, the spatial dimensions, then C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from ..sharding.layout import DYNAMIC
+from ..sharding.rule import WHOLE, Dims, Factor, Rule, Window
+from .emit.tensors import element_of, is_number, neutral, shape_of
+from .registry import builtin
+from .site import Site
+from .tosa import is_float, with_scalars
+
+
+def _numbers(op: ir.Operation, name: str) -> list[int]:
+    return list(ir.DenseI64ArrayAttr(op.attributes[name]))
+
+
+def _image(op: ir.Operation, kernel: Sequence[int], slides: bool) -> tuple[list[Factor], Dims]:
+    """The batch's and the spatial factors, and the input's dimensions but for the last."""
+    count = len(kernel)
+    if not slides or DYNAMIC in kernel:
+        return [Factor(), *[WHOLE] * count], ((0,), *[()] * count)
+    dilations = _numbers(op, "dilation") if "dilation" in op.attributes else [1] * count
+    steps = zip(_numbers(op, "stride"), _numbers(op, "pad")[::2], dilations, kernel)
+    windows = [
+        Window(1 + dim, stride, -before, dilation * (size - 1) + 1)
+        for dim, (stride, before, dilation, size) in enumerate(steps)
+    ]
+    return [Factor()] * (1 + count), ((0,), *windows)
+
+
+def _local(site: Site) -> None:
+    """A window holds its padding already."""
+    pad = _numbers(site.op, "pad")
+    kept = [0 if site.axes(1 + index // 2) else amount for index, amount in enumerate(pad)]
+    site.op.attributes["pad"] = ir.DenseI64ArrayAttr.get(kept)
+
+
+def _fill(site: Site) -> ir.Value:
+    element = element_of(site.operands[0])
+    kind = "max" if site.op.name == "tosa.max_pool2d" else "sum"
+    return site.build.number(neutral(kind, element), element)
+
+
+def _bias(op: ir.Operation, channels: tuple[int, ...]) -> Dims:
+    broadcast = shape_of(op.operands[2]) != shape_of(op.result)[-1:]
+    return ((),) if broadcast else (channels,)
+
+
+def _result(spatial: int, channels: tuple[int, ...]) -> tuple[Dims]:
+    return ((*((dim,) for dim in range(1 + spatial)), channels),)
+
+
+@builtin("tosa.conv2d", "tosa.conv3d", "tosa.transpose_conv2d")
+def convolution(op: ir.Operation) -> Rule | None:
+    if DYNAMIC in shape_of(op.operands[2]) + shape_of(op.result)[-1:]:
+        return None
+    kernel, direct = shape_of(op.operands[1])[1:-1], op.name != "tosa.transpose_conv2d"
+    factors, image = _image(op, kernel, direct and is_float(op))
+    out, into = (len(factors),), (len(factors) + 1,)
+    inner = Factor(role="reduced", uneven="neutral" if is_float(op) else "refuse")
+    return Rule(
+        (*factors, Factor(), inner if is_number(element_of(op.result)) else WHOLE),
+        with_scalars(op, (*image, into), (out, *[()] * len(kernel), into), _bias(op, out)),
+        _result(len(kernel), out),
+        reductions=("sum",),
+        inits=((2, 0),),
+        contraction=True,
+        local=_local if direct else None,
+        fill=_fill,
+    )
+
+
+@builtin("tosa.depthwise_conv2d")
+def depthwise(op: ir.Operation) -> Rule | None:
+    if DYNAMIC in shape_of(op.operands[1]) + shape_of(op.operands[2]):
+        return None
+    factors, image = _image(op, shape_of(op.operands[1])[:2], is_float(op))
+    return Rule(
+        (*factors, Factor(), Factor()),
+        with_scalars(op, (*image, (3,)), ((), (), (3,), (4,)), _bias(op, (3, 4))),
+        _result(2, (3, 4)),
+        contraction=True,
+        local=_local,
+        fill=_fill,
+    )
+
+
+@builtin("tosa.max_pool2d", "tosa.avg_pool2d")
+def pooling(op: ir.Operation) -> Rule:
+    """An average leaves padding out of its count, so it slides only where there is none."""
+    if op.name == "tosa.avg_pool2d":
+        slides = not any(_numbers(op, "pad"))
+    else:
+        slides = "nan_mode" not in op.attributes or "IGNORE" not in str(op.attributes["nan_mode"])
+    factors, image = _image(op, _numbers(op, "kernel"), slides and is_float(op))
+    operands = with_scalars(op, (*image, (3,)))
+    return Rule((*factors, Factor()), operands, _result(2, (3,)), local=_local, fill=_fill)

@@ -1,0 +1,134 @@
+"""The meshes of one program, cut into prime axes so that part of an axis can be named."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from .factors import join
+from .layout import DYNAMIC, Axes, Layout, Mesh, Split
+
+
+def _primes(number: int) -> list[int]:
+    found, prime = [], 2
+    while prime * prime <= number:
+        while number % prime == 0:
+            found.append(prime)
+            number //= prime
+        prime += 1
+    return [*found, number] if number > 1 else found
+
+
+def _cuts(mesh: Mesh) -> set[int]:
+    """The numbers of devices that the leading axes tell apart: {1, 2, 8} for 2x4."""
+    return {math.prod(mesh.shape[:end]) for end in range(len(mesh.shape) + 1)}
+
+
+def _nested(cuts: set[int]) -> bool:
+    ordered = sorted(cuts)
+    return all(fine % coarse == 0 for coarse, fine in zip(ordered, ordered[1:]))
+
+
+def _renamed(layout: Layout, mesh: Mesh, rename: Callable[[Axes], Axes]) -> Layout:
+    dims = []
+    for split in layout.dims:
+        factors = tuple((size, rename(axes)) for size, axes in split.factors)
+        bounds = split.offsets
+        if not any(axes for _, axes in factors):
+            dims.append(Split.of(split.size))
+        elif len(factors) > 1:
+            dims.append(join(mesh, (Split(factors),)) or Split(factors))
+        else:
+            equal = len({end - start for start, end in zip(bounds, bounds[1:])}) == 1
+            dims.append(Split(factors, split.halo, () if equal and split.size > 0 else bounds))
+    return Layout(mesh, tuple(dims), rename(layout.partial), layout.kind)
+
+
+class Grid:
+    """Maps the axes of declared meshes to those of their fine meshes, and back.
+
+    Meshes whose axes nest, as 2x4 and 4x2 do in 2x2x2, share a fine mesh, and so their layouts
+    compare directly. A mesh with a dynamic axis is its own fine mesh.
+    """
+
+    def __init__(self, meshes: Sequence[Mesh], free_name: Callable[[Mesh], str]) -> None:
+        """`free_name` gives the symbol to declare a fine mesh under, given the one wanted."""
+        self._fine: dict[Mesh, tuple[Mesh, tuple[Axes, ...]]] = {}
+        families: list[tuple[set[int], list[Mesh]]] = []
+        for mesh in meshes:
+            if DYNAMIC in mesh.shape:
+                parts = [() if size == 1 else (axis,) for axis, size in enumerate(mesh.shape)]
+                self._fine[mesh] = mesh, tuple(parts)
+                continue
+            for cuts, members in families:
+                if _nested(cuts | _cuts(mesh)):
+                    cuts |= _cuts(mesh)
+                    members.append(mesh)
+                    break
+            else:
+                families.append((_cuts(mesh), [mesh]))
+        for cuts, members in families:
+            self._add(sorted(cuts), members, free_name)
+        self.main = self._fine[meshes[0]][0]
+        """The fine mesh of the first mesh."""
+
+    def _add(self, cuts: list[int], members: list[Mesh], free_name: Callable[[Mesh], str]) -> None:
+        shape = tuple(prime for a, b in zip(cuts, cuts[1:]) for prime in _primes(b // a))
+        fine = next((mesh for mesh in members if mesh.shape == shape or not shape), None)
+        if fine is None:
+            name = f"{members[0].name}_{'x'.join(map(str, shape))}"
+            fine = Mesh(free_name(Mesh(name, shape)), shape)
+        for mesh in members:
+            parts, at = [], 0
+            for size in mesh.shape:
+                count = len(_primes(size))
+                parts.append(tuple(range(at, at + count)))
+                at += count
+            self._fine[mesh] = fine, tuple(parts)
+
+    def refine(self, layout: Layout) -> Layout:
+        """A layout on a declared mesh, on its fine mesh."""
+        fine, parts = self._fine[layout.mesh]
+        return _renamed(layout, fine, lambda axes: tuple(p for axis in axes for p in parts[axis]))
+
+    def whole_axes(self, fine: Mesh) -> tuple[Axes, ...]:
+        """The axes of the first mesh declared over `fine`, each as its fine axes."""
+        return next(tuple(filter(None, parts)) for on, parts in self._fine.values() if on == fine)
+
+    def view(self, fine: Mesh, *groups: Axes) -> tuple[Mesh, list[Axes]]:
+        """The first mesh on which each group of fine axes is a list of axes, and those lists."""
+        for mesh, (on, parts) in self._fine.items():
+            if on == fine:
+                named = [_whole_axes(group, parts) for group in groups]
+                if None not in named:
+                    return mesh, [axes for axes in named if axes is not None]
+        return fine, list(groups)
+
+    def coarsen(self, layout: Layout) -> Layout:
+        """A layout on a fine mesh, on a declared mesh if one can describe it."""
+        groups = [layout.partial, *(axes for split in layout.dims for _, axes in split.factors)]
+        mesh, named = self.view(layout.mesh, *groups)
+        return _renamed(layout, mesh, dict(zip(groups, named)).__getitem__)
+
+    def presentable(self, layout: Layout) -> Layout:
+        """The part of a layout that a plan can say: whole axes, one factor, nothing pending."""
+        parts = self.whole_axes(layout.mesh)
+        dims = []
+        for split in layout.dims:
+            axes = split.factors[0][1]
+            while _whole_axes(axes, parts) is None:
+                axes = axes[:-1]
+            kept = len(split.factors) == 1 and axes == split.axes
+            dims.append(split if kept else Split.of(split.size, axes))
+        return Layout(layout.mesh, tuple(dims))
+
+
+def _whole_axes(group: Axes, parts: tuple[Axes, ...]) -> Axes | None:
+    axes: list[int] = []
+    while group:
+        axis = next((a for a, part in enumerate(parts) if part == group[: len(part) or None]), None)
+        if axis is None:
+            return None
+        axes.append(axis)
+        group = group[len(parts[axis]) :]
+    return tuple(axes)
