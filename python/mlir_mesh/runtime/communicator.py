@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Cluster(Protocol):
     """The processes that run a program. Each makes the same calls."""
 
+    processes_here: int
+    """How many of them share this machine."""
+
     def together(self) -> AbstractContextManager[None]:
         """A step outside the program, which fails in every process if it fails in one."""
 

@@ -12,6 +12,7 @@ from mlir import ir
 from ..dialect.diagnostics import located
 from ..dialect.layouts import entry_function, read_mesh, read_signature
 from ..errors import RunError
+from ..passes.upgrade import upgrade
 from ..sharding.layout import Layout, Mesh, Shape
 from .device import machine_memory
 from .editing import Ops, blaming
@@ -97,6 +98,7 @@ def _compile(
     optimize: bool,
     ranks: int | None,
 ) -> Compiled:
+    upgrade(module.operation)
     function = entry_function(module, name).operation
     with blaming(function):
         signature = read_signature(function)

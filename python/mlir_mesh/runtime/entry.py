@@ -37,7 +37,7 @@ def isolate(module: ir.Module, function: ir.Operation) -> tuple[ir.Operation, Op
             op.attributes[name] = ir.FlatSymbolRefAttr.get(_renamed(op.attributes[name]))
     entry.attributes["sym_name"] = ir.StringAttr.get(ENTRY)
     del entry.attributes["sym_visibility"]
-    run_passes(module, "symbol-dce", verify=False)
+    run_passes(module, "symbol-dce")
     ops = ops_by_name(module)
     for op in ops["func.func"]:
         if not len(op.regions[0].blocks):

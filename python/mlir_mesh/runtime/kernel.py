@@ -16,6 +16,7 @@ from .editing import ops_by_name, run_passes
 from .entry import ENTRY
 from .faults import Fault, Stopped
 from .host import Frame, HostCalls, running
+from .optimize import fuse, keep_loops_rolled
 from .values import bytes_text
 
 _BUFFERIZE = (
@@ -54,6 +55,9 @@ class Kernel:
         legalize.to_linalg(module, ops_by_name(module))
         ops = ops_by_name(module)
         guards.add_guards(ops)
+        if optimize:
+            fuse(module, host)
+            ops = ops_by_name(module)
         legalize.poll_in_loops(ops)
         # The host cannot follow the ownership of buffers around a loop made of branches.
         frees = all(len(op.regions[0].blocks) <= 1 for op in ops["func.func"])
@@ -61,11 +65,13 @@ class Kernel:
         host.bufferize()
         run_passes(module, _BUFFERIZE, *(_FREE if frees else ()), *_TO_LOOPS)
         ops = ops_by_name(module)
+        if optimize:
+            keep_loops_rolled(ops)
         legalize.poll_in_nests(ops)
         legalize.widen_booleans(ops)
         self._checks = legalize.lower_assertions(module, ops)
         module.body.append(ir.Operation.parse(_ALLOCATOR))
-        run_passes(module, *_TO_LLVM, verify=False)
+        run_passes(module, *_TO_LLVM)
         module.operation.verify()
         self._engine = ExecutionEngine(module, 3 if optimize else 0, [device.library_path()])
         self._callbacks = host.callbacks

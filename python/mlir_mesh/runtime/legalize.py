@@ -51,7 +51,7 @@ def to_linalg(module: ir.Module, ops: Ops) -> None:
             match = f'%op = transform.structured.match ops{{["{name}"]}} in %root : (!op) -> !op'
             transform(module, f"{match}\n{steps}")
     tosa = [_TOSA] if any(name.startswith("tosa.") for name in ops) else []
-    run_passes(module, *tosa, "convert-elementwise-to-linalg")
+    run_passes(module, *tosa, "convert-elementwise-to-linalg", verify=bool(tosa))
 
 
 def _bitcast(source: ir.Value, type_: ir.Type) -> ir.Value:

@@ -51,6 +51,9 @@ class Ranks:
         wait(request)
         self._groups = {tuple(range(comm.size)): self._comm}
         self._calls = 0
+        neighbours = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self.processes_here = neighbours.size
+        neighbours.Free()
         weakref.finalize(self, _free, self._groups).atexit = False
 
     @contextmanager

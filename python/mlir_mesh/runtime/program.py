@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from .compiler import Port, compile_module
 from .device import Device
 from .host import Frame
 from .simulator import Simulator
+from .threads import share_of_cores
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -66,6 +67,7 @@ class Program:
             compiled = self._compiled = compile_module(module, entry, mesh, optimize, ranks)
         indices = range(compiled.devices) if comm is None else [comm.rank]
         self._devices = [Device(index, compiled.budget, not optimize) for index in indices]
+        self._optimize = optimize
         self._lock = threading.Lock()
         self._received = 0.0
 
@@ -153,7 +155,8 @@ class Program:
                 own[at] = own[at].copy()
             self._compiled.kernel.run(frame, own)
 
-        with self._lock:
+        sharing = self._cluster.processes_here, len(self._devices)
+        with self._lock, share_of_cores(*sharing) if self._optimize else nullcontext():
             frames = self._cluster.launch(self._devices, job)
             self._received = max(frame.received for frame in frames)
         return [frame.results for frame in frames]

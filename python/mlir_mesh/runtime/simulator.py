@@ -31,6 +31,8 @@ class _Part(NamedTuple):
 class Simulator:
     """A cluster of one process."""
 
+    processes_here = 1
+
     def together(self) -> AbstractContextManager[None]:
         return nullcontext()
 

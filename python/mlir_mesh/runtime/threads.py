@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
 
 from ..errors import RunError
 
 _TICK_SECONDS = 0.05
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def share_of_cores(processes: int, devices: int) -> Iterator[None]:
+    """Keeps BLAS to one device's share, on a machine of `processes` with `devices` each."""
+    cores = min(len(os.sched_getaffinity(0)), (os.cpu_count() or 1) // processes)
+    allowed = [library["num_threads"] for library in _blas().info()]
+    with _blas().limit(limits=min([max(cores // devices, 1), *allowed])):
+        yield
 
 
 def run_all(
