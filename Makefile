@@ -17,6 +17,7 @@ build: .venv/installed build/build.ninja
 	$(BIN)/cmake --build build --parallel $$(nproc)
 	@$(BIN)/cmake --install build --prefix build/staged > /dev/null
 	@cd build/staged && find . -type f -exec mv -f {} ../../python/{} \;
+	@$(BIN)/python -m compileall -q python
 
 lint: build
 	$(BIN)/ruff check .

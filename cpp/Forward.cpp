@@ -33,9 +33,13 @@ struct ForwardingPattern : RewritePattern {
   }
 };
 
+/// A printed pipeline lists every option, and must read back the same.
+constexpr const char *unset = "<default>";
+
 struct PassDefinition {
   std::string name, summary, anchor;
   std::vector<std::string> options;
+  Flags flags;
   TypeID id;
 };
 
@@ -50,7 +54,9 @@ public:
              shared->anchor.empty() ? std::nullopt : std::optional<StringRef>(shared->anchor)),
         definition(std::move(shared)) {
     for (const std::string &name : definition->options)
-      options.emplace_back(*this, name, llvm::cl::ValueOptional);
+      options.emplace_back(*this, name, llvm::cl::init(unset));
+    for (const auto &[name, initial] : definition->flags)
+      flags.emplace_back(*this, name, llvm::cl::init(initial));
   }
 
   StringRef getName() const final { return definition->name; }
@@ -91,13 +97,16 @@ private:
   hooks::Options givenOptions() const {
     hooks::Options given;
     for (const Option<std::string> &option : options)
-      if (option.hasValue())
+      if (option.getValue() != unset)
         given.emplace_back(option.ArgStr, option.getValue());
+    for (const Option<bool> &flag : flags)
+      given.emplace_back(flag.ArgStr, flag.getValue() ? "true" : "false");
     return given;
   }
 
   std::shared_ptr<const PassDefinition> definition;
   std::list<Option<std::string>> options;
+  std::list<Option<bool>> flags;
 };
 
 } // namespace
@@ -111,7 +120,8 @@ void mlir_mesh::addForwardingPatterns(RewritePatternSet &patterns) {
 
 bool mlir_mesh::registerForwardingPass(const std::string &name, const std::string &summary,
                                        const std::string &anchor,
-                                       const std::vector<std::string> &options) {
+                                       const std::vector<std::string> &options,
+                                       const Flags &flags) {
   // MLIR cannot forget a pass, so what it holds is a slot, and a later definition refills that.
   static llvm::StringMap<std::shared_ptr<const PassDefinition>> slots;
   static TypeIDAllocator ids;
@@ -121,7 +131,7 @@ bool mlir_mesh::registerForwardingPass(const std::string &name, const std::strin
   std::shared_ptr<const PassDefinition> *slot = &slots[name];
   TypeID id = known ? (*slot)->id : ids.allocate();
   std::atomic_store(slot, std::make_shared<const PassDefinition>(
-                              PassDefinition{name, summary, anchor, options, id}));
+                              PassDefinition{name, summary, anchor, options, flags, id}));
   if (!known)
     registerPass([slot] { return std::make_unique<ForwardingPass>(std::atomic_load(slot)); });
   return true;

@@ -150,8 +150,6 @@ void bindTools(nb::module_ &m) {
   });
   m.def("emit", [](nb::handle object, const std::string &severity, const std::string &message) {
     Location location = toLocation(object);
-    // A handler written in Python may be waiting for the GIL with the engine's lock held.
-    nb::gil_scoped_release released;
     if (severity == "remark")
       emitRemark(location, message);
     else if (severity == "warning")

@@ -221,7 +221,7 @@ def Mesh_ShiftOp : Mesh_GroupOp<"shift",
 }
 
 def Mesh_UpdateHaloOp : Mesh_UserOp<"update_halo",
-    [Mesh_EffectsByType, AllTypesMatch<["result", "destination"]>]> {
+    [Mesh_EffectsByType, AllTypesMatch<["result", "destination"]>], ""> {
   let summary = "Fills a tile's halos from its neighbours";
   let description = [{
     The operand is a tile with room for its halos: two sizes for each split

@@ -183,7 +183,7 @@ def record_signature(
     if not made:
         attributes[_PARTITIONED] = ir.UnitAttr.get(context)
     for key, layouts in (("arg_attrs", args), ("res_attrs", results)):
-        old = attributes[key] if key in attributes else [()] * len(layouts)  # noqa: SIM401
+        old = attributes[key] if key in attributes else [()] * len(layouts)
         dicts = []
         for layout, others in zip(layouts, old, strict=True):
             entries = {entry.name: entry.attr for entry in others if entry.name != LAYOUT}

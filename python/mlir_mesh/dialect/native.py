@@ -32,9 +32,11 @@ def register(context: ir.Context) -> None:
     _shim.load_dialect(context)
 
 
-def register_pass(name: str, summary: str, anchor: str, options: Sequence[str]) -> bool:
+def register_pass(
+    name: str, summary: str, anchor: str, options: list[str], flags: dict[str, bool]
+) -> bool:
     """Makes `name` call the `run_pass` hook. False if the host has a pass of that name."""
-    return bool(_shim.register_pass(name, summary, anchor, list(options)))
+    return bool(_shim.register_pass(name, summary, anchor, options, list(flags.items())))
 
 
 @contextmanager

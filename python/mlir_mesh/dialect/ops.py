@@ -1,4 +1,4 @@
-"""The ops' classes and builders: `from mlir_mesh.dialect import ops`.
+"""The ops' classes and builders, which users import as `mlir.dialects.mesh`.
 
 The classes, such as `AllGatherOp`, are generated and have the signatures of `mlir.dialects.*`. The
 functions take their arguments in the order of the op's text, and infer result types. In them:
@@ -12,8 +12,9 @@ functions take their arguments in the order of the op's text, and infer result t
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from mlir import ir
 
@@ -34,9 +35,12 @@ from mlir_mesh.dialect.shapes import result_shape
 from mlir_mesh.errors import MeshError
 from mlir_mesh.sharding.layout import Factors, Mesh
 
-MeshLike = str | ir.FlatSymbolRefAttr | ir.Operation | ir.OpView | Mesh
+MeshLike: TypeAlias = str | ir.FlatSymbolRefAttr | ir.Operation | ir.OpView | Mesh
 Axes = Sequence[int]
 Mixed = Sequence[int | ir.Value]
+
+# The host gives ops their classes only if it can import their dialect's module by this name.
+sys.modules["mlir.dialects.mesh"] = sys.modules[__name__]
 
 ir.AttrBuilder.insert("Mesh_AxesArrayAttr", axes_attr)
 ir.AttrBuilder.insert("Mesh_FactorsAttr", factors_attr)

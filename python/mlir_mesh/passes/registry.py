@@ -21,7 +21,7 @@ from mlir_mesh.errors import MeshError
 PassFunction = Callable[..., object]
 TextOptions = Sequence[tuple[str, str]]
 
-_BOOLEANS = {"": True, "true": True, "1": True, "false": False, "0": False}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _passes: dict[str, Pass] = {}
 
 
@@ -50,7 +50,7 @@ def _convert(text: str, kind: Any) -> object:
     else:
         return text if kind in (Any, types.NoneType) else kind(text)
     if text not in choices:
-        raise ValueError(f"expected one of {', '.join(filter(None, choices))}")
+        raise ValueError(f"expected one of {', '.join(choices)}")
     return choices[text]
 
 
@@ -152,7 +152,9 @@ def _register(function: PassFunction, name: str | None, anchor: str | None) -> P
         raise ValueError(f"{name!r} cannot name a pass: use letters, digits and dashes")
     made = Pass(function, name, anchor)
     summary = (inspect.getdoc(function) or name).splitlines()[0]
-    if not native.register_pass(name, summary, anchor or "", list(made._options)):
+    flags = {key: each.default for key, each in made._options.items() if type(each.default) is bool}
+    options = [key for key in made._options if key not in flags]
+    if not native.register_pass(name, summary, anchor or "", options, flags):
         raise ValueError(f"MLIR already has a pass named {name}")
     _passes[name] = made
     return made

@@ -76,7 +76,7 @@ def _leaves(user: ir.Operation) -> bool:
     Inside, the clause only delays a reduction. Without it, the op that makes the value reduces.
     """
     if user.name != "mesh.shard":
-        return user.name != "mesh.shard_shape"
+        return bool(user.name != "mesh.shard_shape")
     owner = user.operands[0].owner
     if isinstance(owner, ir.Block) and owner.owner.operation.name == "func.func":
         return True
