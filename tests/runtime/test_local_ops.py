@@ -200,6 +200,34 @@ def test_pack_and_unpack(check):
     check(f"%e = tensor.empty() : !r %r = linalg.unpack %a {tiling}", [packed], X)
 
 
+@pytest.mark.parametrize("shape", [(4, 6), (4, 0), (0, 6)])
+def test_an_expansion_to_several_dynamic_sizes(check, shape):
+    x = X[: shape[0], : shape[1]]
+    body = """%n = arith.negf %a : !a
+        %e = tensor.expand_shape %n [[0, 1]] output_shape [%b, %c] : !a into !r
+        %r = arith.addf %e, %e : !r"""
+    check(body, [x.ravel(), *shape], -2 * x, dynamic=True)
+
+
+def test_expm1_of_small_numbers(compute):
+    x = np.float32([1e-9, -1e-20, 0.5, -np.inf, 100])
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(compute("%r = math.expm1 %a : !a", [x], x), np.expm1(x), 1e-6)
+
+
+def test_constants_in_resources_and_large_splats(parse):
+    types = "tensor<2xf32>, tensor<3xi1>, tensor<4096x4096xf32>"
+    module = parse(f"""func.func @main() -> ({types}) {{
+      %a = arith.constant dense_resource<a> : tensor<2xf32>
+      %b = arith.constant dense_resource<b> : tensor<3xi1>
+      %c = arith.constant dense<1.5> : tensor<4096x4096xf32>
+      return %a, %b, %c : {types}
+    }}
+    {{-# dialect_resources: {{ builtin: {{ a: "0x040000000000803F00000040", b: "0x01000000010001" }} }} #-}}""")
+    a, b, c = run(module)
+    assert (a.tolist(), b.tolist(), (c == 1.5).all()) == ([1, 2], [True, False, True], True)
+
+
 def test_reshape_by_a_tensor(check):
     body = "%r = tensor.reshape %a(%b) : (!a, !b) -> !r"
     check(body, [X, np.array([3, 8])], X.reshape(3, 8))
@@ -296,6 +324,7 @@ def test_loops_made_of_branches(check):
         ("%r = tensor.empty(%b) : !r", [INTEGERS, -2], "negative or too large"),
         ("%r = tensor.empty(%b) : !r", [INTEGERS, 2**50], "out of memory: the limit is"),
         ("%s = tensor.cast %a : !a to tensor<99xi32> %r = tensor.cast %s : tensor<99xi32> to !r", [INTEGERS], "does not have the size of tensor<99xi32>"),
+        ("%s = tensor.from_elements %b : tensor<1xindex> %r = tensor.reshape %a(%s) : (!a, tensor<1xindex>) -> !r", [INTEGERS, 13], "the new shape does not fit"),
         ("%r = func.call @main(%a) : (!a) -> !r %q = func.call @main(%r) : (!a) -> !r", [INTEGERS], "nested too deeply"),
     ],
 )  # fmt: skip

@@ -99,7 +99,8 @@ def _compile(
     ranks: int | None,
 ) -> Compiled:
     upgrade(module.operation)
-    function = entry_function(module, name).operation
+    with blaming(module.operation):
+        function = entry_function(module, name)
     with blaming(function):
         signature = read_signature(function)
         type_ = function.attributes["function_type"].value

@@ -198,7 +198,7 @@ def _through_views(value: ir.Value) -> tuple[ir.Value, list[View]]:
 
 
 def _is_zero(value: ir.Value) -> bool:
-    if op := defining_op(value, "linalg.fill"):
+    if op := defining_op(value, "linalg.fill") or defining_op(value, "tensor.splat"):
         return _is_zero(op.operands[0])
     op = defining_op(value, "arith.constant")
     number = op.attributes["value"] if op else None

@@ -28,6 +28,10 @@ def ops_by_name(root: ir.Module | ir.Operation) -> Ops:
     return found
 
 
+def uses(ops: Ops, prefix: str) -> bool:
+    return any(found and name.startswith(prefix) for name, found in ops.items())
+
+
 def run_passes(module: ir.Module, *passes: str, verify: bool = False) -> None:
     """By default unverified: the host's passes make empty slices that its verifier rejects."""
     manager = PassManager.parse(f"builtin.module({','.join(passes)})")

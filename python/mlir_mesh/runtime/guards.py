@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 
 from mlir import ir
-from mlir.dialects import affine, arith, cf, linalg, memref
+from mlir.dialects import affine, arith, cf, linalg, memref, tensor
 
 from ..dialect.attributes import read_constant
 from ..dialect.diagnostics import located
@@ -161,6 +161,22 @@ def _expansion(op: ir.Operation) -> None:
         require_equal(size_of(source, dim), total, message)
 
 
+@_guards("tensor.reshape")
+def _reshape(op: ir.Operation) -> None:
+    (source, shape), type_ = op.operands, op.result.type
+    had = reduce(arith.muli, [size_of(source, dim) for dim in range(source.type.rank)], index(1))
+    has, message = index(1), "the new shape does not fit the operand of tensor.reshape"
+    for dim in range(type_.rank):
+        size = tensor.extract(shape, [index(dim)])
+        if size.type != has.type:
+            size = arith.index_cast(has.type, size)
+        if type_.is_static_dim(dim):
+            require_equal(size, index(type_.shape[dim]), message)
+        cf.assert_(arith.cmpi(_Compare.sge, size, index(0)), message)
+        has = arith.muli(has, size)
+    require_equal(had, has, message)
+
+
 @_guards("tensor.concat")
 def _concatenation(op: ir.Operation) -> None:
     first, *others = op.operands
@@ -185,7 +201,8 @@ def _division(op: ir.Operation) -> None:
         return
     cf.assert_(arith.cmpi(_Compare.ne, divisor, arith.constant(type_, 0)), "division by zero")
     if op.name.endswith(("s", "si")):
-        lowest = arith.constant(type_, -(2 ** (getattr(type_, "width", 64) - 1)))
+        top = arith.constant(type_, getattr(type_, "width", 64) - 1)
+        lowest = arith.shli(arith.constant(type_, -1), top)
         fits = arith.ori(
             arith.cmpi(_Compare.ne, dividend, lowest),
             arith.cmpi(_Compare.ne, divisor, arith.constant(type_, -1)),
@@ -213,5 +230,6 @@ def _loop_bounds(op: ir.Operation) -> None:
         last = [arith.subi(size, index(1)) for _, size in sorted(loops.items())]
         empty = _is_empty(loops.values())
         for value, dim, expr in derived:
-            reach = affine.apply(ir.AffineMap.get(len(last), 0, [expr]), last)
-            cf.assert_(arith.ori(empty, _within(reach, value, dim)), message)
+            for corner in ([index(0)] * len(last), last):
+                reach = affine.apply(ir.AffineMap.get(len(last), 0, [expr]), corner)
+                cf.assert_(arith.ori(empty, _within(reach, value, dim)), message)

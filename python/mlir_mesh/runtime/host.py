@@ -20,7 +20,7 @@ from ..dialect.diagnostics import where
 from ..sharding.reductions import Array, DType
 from .device import Device
 from .editing import before, ops_by_name, replace
-from .values import ArrayType
+from .values import DTYPES
 
 if TYPE_CHECKING:
     from .communicator import Communicator
@@ -145,7 +145,7 @@ def _callback(site: _Site, types: Sequence[ir.Type]) -> Any:
     words = 0
     for type_ in types:
         if isinstance(type_, ir.MemRefType):
-            fields.append((words, type_.rank, ArrayType.of(type_).dtype))
+            fields.append((words, type_.rank, DTYPES[str(type_.element_type)]))
             words += 3 + 2 * type_.rank
         else:
             fields.append((words, 0, None))

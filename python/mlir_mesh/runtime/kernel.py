@@ -9,10 +9,11 @@ import numpy as np
 from mlir import ir
 from mlir.execution_engine import ExecutionEngine
 
+from ..dialect.diagnostics import located
 from ..errors import RunError
 from ..sharding.reductions import Array
 from . import device, guards, legalize
-from .editing import ops_by_name, run_passes
+from .editing import ops_by_name, run_passes, uses
 from .entry import ENTRY
 from .faults import Fault, Stopped
 from .host import Frame, HostCalls, running
@@ -27,15 +28,15 @@ _FREE = ("buffer-deallocation-pipeline", "func.func(optimize-allocation-liveness
 _TO_LOOPS = (
     "convert-bufferization-to-memref",
     "convert-linalg-to-loops",
-    "convert-vector-to-scf",
     "memref-expand",
     "expand-strided-metadata",
-    "affine-expand-index-ops",
     "lower-affine",
 )
+_VECTORS = ("convert-vector-to-scf", "lower-affine", "convert-vector-to-llvm")
 _TO_LLVM = (
     "convert-complex-to-standard",
     "convert-math-to-funcs",
+    "math-expand-ops{ops=clampf}",
     "arith-expand",
     "convert-scf-to-cf",
     "convert-math-to-llvm{approximate-log1p=false}",
@@ -48,6 +49,18 @@ _TO_LLVM = (
 _ALLOCATOR = "llvm.func @_mlir_memref_to_llvm_alloc(i64) -> (!llvm.ptr {llvm.noalias})"
 
 
+def _engine(module: ir.Module, level: int) -> ExecutionEngine:
+    module.operation.verify()
+    try:
+        return ExecutionEngine(module, level, [device.library_path()])
+    except RuntimeError:
+        # The engine blames the first cast that is left, not the op that it was made for.
+        for name, (op, *_) in ops_by_name(module).items():
+            if not name.startswith(("llvm.", "builtin.")):
+                raise RunError(located(op, f"cannot run: {name} has no lowering to LLVM")) from None
+        raise
+
+
 class Kernel:
     """Machine code for a module that has an entry point and no mesh op. It consumes the module."""
 
@@ -55,9 +68,12 @@ class Kernel:
         legalize.to_linalg(module, ops_by_name(module))
         ops = ops_by_name(module)
         guards.add_guards(ops)
+        legalize.keep_expm1_precise(ops)
+        legalize.reshape_dynamic_expansions(ops)
         if optimize:
             fuse(module, host)
             ops = ops_by_name(module)
+            legalize.reshape_dynamic_expansions(ops)
         legalize.poll_in_loops(ops)
         # The host cannot follow the ownership of buffers around a loop made of branches.
         frees = all(len(op.regions[0].blocks) <= 1 for op in ops["func.func"])
@@ -71,9 +87,8 @@ class Kernel:
         legalize.widen_booleans(ops)
         self._checks = legalize.lower_assertions(module, ops)
         module.body.append(ir.Operation.parse(_ALLOCATOR))
-        run_passes(module, *_TO_LLVM)
-        module.operation.verify()
-        self._engine = ExecutionEngine(module, 3 if optimize else 0, [device.library_path()])
+        run_passes(module, *(_VECTORS if uses(ops, "vector.") else ()), *_TO_LLVM)
+        self._engine = _engine(module, 3 if optimize else 0)
         self._callbacks = host.callbacks
         for name, callback in self._callbacks.items():
             self._engine.raw_register_runtime(name, ctypes.cast(callback, ctypes.c_void_p))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
+
 from mlir import ir
-from mlir.dialects import arith, builtin, func, memref, scf
+from mlir.dialects import arith, builtin, func, math, memref, scf, tensor
 from mlir.dialects.transform import interpreter
 
 from ..dialect.diagnostics import where
-from .editing import Ops, before, elementwise, replace, run_passes
+from .editing import Ops, before, elementwise, mixed, replace, run_passes, uses
 from .host import POLL, declare
 
 _FAIL = "mesh_fail"
+_LARGE = 4096
 _TOSA = (
     "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,"
     "tosa-to-arith{include-apply-rescale},tosa-to-tensor)"
@@ -46,12 +49,65 @@ def to_linalg(module: ir.Module, ops: Ops) -> None:
     for op in ops["tensor.bitcast"]:
         with before(op):
             replace(op, [_bitcast(op.operands[0], op.result.type)])
+    for op in ops["arith.constant"]:
+        _fill_if_large(op)
+        _inline_boolean_resource(op)
     for name, steps in _DECOMPOSITIONS.items():
         if ops[name]:
             match = f'%op = transform.structured.match ops{{["{name}"]}} in %root : (!op) -> !op'
             transform(module, f"{match}\n{steps}")
-    tosa = [_TOSA] if any(name.startswith("tosa.") for name in ops) else []
-    run_passes(module, *tosa, "convert-elementwise-to-linalg", verify=bool(tosa))
+    if uses(ops, "tosa."):
+        rare = ["func.func(tosa-optional-decompositions)"] if ops["tosa.transpose_conv2d"] else []
+        run_passes(module, *rare, _TOSA, verify=True)
+    run_passes(module, "affine-expand-index-ops", "lower-affine", "convert-elementwise-to-linalg")
+
+
+def _fill_if_large(constant: ir.Operation) -> None:
+    """LLVM would spell out every element of a splat."""
+    value, type_ = constant.attributes["value"], constant.result.type
+    splat = isinstance(value, ir.DenseElementsAttr) and value.is_splat
+    if splat and isinstance(type_, ir.RankedTensorType) and len(value) > _LARGE:
+        element = type_.element_type
+        if isinstance(element, ir.FloatType) or getattr(element, "is_signless", False):
+            with before(constant):
+                scalar = arith.ConstantOp(element, value.get_splat_value()).result
+                replace(constant, [tensor.splat(type_, scalar, [])])
+
+
+def _inline_boolean_resource(constant: ir.Operation) -> None:
+    """LLVM cannot take a resource of i1, and only the printer gives access to its bytes."""
+    value, type_ = constant.attributes["value"], constant.result.type
+    booleans = isinstance(type_, ir.RankedTensorType) and str(type_.element_type) == "i1"
+    if booleans and not isinstance(value, ir.DenseElementsAttr):
+        alone = constant.clone(False)
+        # The first four bytes are the alignment.
+        if blob := re.search(r'"0x[0-9A-F]{8}([0-9A-F]*)"', alone.get_asm()):
+            bits = [ir.BoolAttr.get(bool(byte)) for byte in bytes.fromhex(blob[1])]
+            constant.attributes["value"] = ir.DenseElementsAttr.get(bits, type=type_)
+
+
+def reshape_dynamic_expansions(ops: Ops) -> None:
+    """The host works out an expansion's sizes by division, and aborts where two are dynamic."""
+    for op in ops.pop("tensor.expand_shape", ()):
+        source, *dynamic = op.operands
+        if dynamic:
+            with before(op):
+                sizes = mixed(list(op.attributes["static_output_shape"]), dynamic)
+                type_ = ir.RankedTensorType.get([len(sizes)], ir.IndexType.get())
+                shape = tensor.from_elements(type_, sizes)
+                replace(op, [tensor.reshape(op.result.type, source, shape)])
+
+
+def keep_expm1_precise(ops: Ops) -> None:
+    """The host would subtract 1 from exp(x), which leaves nothing of a small x."""
+    for op in ops.pop("math.expm1", ()):
+        (x,) = op.operands
+        if isinstance(x.type, ir.FloatType):
+            with before(op):
+                half = math.tanh(arith.mulf(x, arith.constant(x.type, 0.5)))
+                replace(
+                    op, [arith.mulf(half, arith.addf(math.exp(x), arith.constant(x.type, 1.0)))]
+                )
 
 
 def _bitcast(source: ir.Value, type_: ir.Type) -> ir.Value:
@@ -82,7 +138,7 @@ def separate_empties(ops: Ops) -> None:
 
 def poll_in_loops(ops: Ops) -> None:
     """Lets a stop request, or the end of the stack, interrupt the program's own control flow."""
-    for name in ("func.func", "scf.for", "scf.while", "affine.for"):
+    for name in ("func.func", "scf.for", "scf.while"):
         for op in ops[name]:
             for block in op.regions[0].blocks:
                 _poll(block)

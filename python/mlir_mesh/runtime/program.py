@@ -117,7 +117,8 @@ class Program:
     def _paired(self, values: Sequence[Any]) -> list[tuple[Port, Any]]:
         ports = self._compiled.arguments
         if len(values) != len(ports):
-            raise RunError(f"the program takes {len(ports)} arguments, but got {len(values)}")
+            wanted = f"{len(ports)} argument{'s' * (len(ports) != 1)}"
+            raise RunError(f"the program takes {wanted}, but got {len(values)}")
         return list(zip(ports, values))
 
     def _accept(self, values: Sequence[Any]) -> list[Any]:
