@@ -6,21 +6,66 @@ from typing import TYPE_CHECKING
 from . import dialect, passes
 from .dialect.native import register
 from .errors import MeshError, PartitionError, PlanError, RunError
-from .passes import propagation, spmdization
 from .passes.registry import register_pass
 
+if TYPE_CHECKING:
+    from .dialect.annotate import annotate
+    from .passes.partition import partition, propagate
+    from .pytorch import from_torch
+    from .report.cost import cost
+    from .rules.registry import rule
+    from .runtime import Program, run
+    from .sharding.draw import draw
+    from .sharding.plan import Plan
+    from .sharding.rule import Rule
+    from .sharding.search.objective import Hardware
+
+# These load on first use, which keeps the import quick for pipelines that need only the dialect.
 _LAZY = {
+    "Hardware": "sharding.search.objective",
     "Plan": "sharding.plan",
+    "Program": "runtime",
     "Rule": "sharding.rule",
-    "rule": "rules.registry",
-    "partition": "passes.partition",
-    "run": "runtime",
-    "cost": "report.cost",
     "annotate": "dialect.annotate",
+    "cost": "report.cost",
+    "draw": "sharding.draw",
+    "from_torch": "pytorch",
+    "partition": "passes.partition",
+    "propagate": "passes.partition",
+    "rule": "rules.registry",
+    "run": "runtime",
 }
 
+__all__ = [
+    "Hardware",
+    "MeshError",
+    "PartitionError",
+    "Plan",
+    "PlanError",
+    "Program",
+    "Rule",
+    "RunError",
+    "annotate",
+    "cost",
+    "dialect",
+    "draw",
+    "from_torch",
+    "partition",
+    "passes",
+    "propagate",
+    "register",
+    "register_pass",
+    "rule",
+    "run",
+]
 
-def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,3 +1,14 @@
-"""Passes over IR. Importing this registers those that do not partition."""
+"""Passes over IR. Importing this registers them; what they need to run loads when they do."""
 
-from mlir_mesh.passes import lower, shard, simplify, upgrade  # noqa: F401
+from . import lower, print_rules, propagation, search, shard, simplify, spmdization, upgrade
+
+__all__ = [
+    "lower",
+    "print_rules",
+    "propagation",
+    "search",
+    "shard",
+    "simplify",
+    "spmdization",
+    "upgrade",
+]

@@ -15,9 +15,11 @@ from ..errors import PartitionError
 from ..sharding.graph import Choice
 from ..sharding.layout import Layout, Mesh, Shape
 from ..sharding.plan import Plan
+from ..sharding.propagation import propagate
 from .annotations import free_name
 from .callees import Callees, function_type, has_body, symbol, update_type
 from .kernels import Kernels, shape_if_tracked
+from .footprint import Footprint, footprint
 from .program import Program
 from .reader import Reader
 from .rewriter import Rewriter
@@ -25,18 +27,26 @@ from .upgrade import upgrade
 from .writer import write_annotations
 
 Layouts = list[Layout | None]
+Trial = Callable[[Choice], Footprint]
+"""Partitions a copy of the function by a choice, to measure it."""
 
 
 @dataclass(frozen=True)
 class Job:
-    choose: Callable[[Program], Choice]
+    choose: Callable[[Program, Trial], Choice]
     plan: Plan | None = None
+    entry: str | None = None
     annotate: bool = False
     """Write the choice as annotations, and leave the program whole."""
     record: bool = False
     portable: bool = False
     strict: bool = False
     explain: bool = False
+    quiet: bool = False
+
+
+def by_propagation(program: Program, trial: Trial) -> Choice:
+    return propagate(program.graph)
 
 
 def run(op: ir.Operation, job: Job) -> None:
@@ -68,14 +78,15 @@ def _run_module(module: ir.Operation, job: Job, plan: Plan | None) -> None:
     symbols = {symbol(op): op for op in ops if "sym_name" in op.attributes}
     functions = [op for op in symbols.values() if has_body(op)]
     called = {name for _, _, name in _references(module)}
-    entry = entry_function(module) if plan else None
+    entry = entry_function(module, job.entry) if plan else None
     if entry and symbol(entry) in called:
         message = f"@{symbol(entry)} is called, so a plan cannot change its arguments"
         raise PartitionError(located(entry, message))
     callees, kernels = Callees(symbols), Kernels()
     for function in functions:
-        if function == entry or (symbol(function) not in called and callees.annotated(function)):
-            _Function(function, job, callees, kernels).run(plan if function == entry else None, False)
+        planned = entry is not None and function == entry
+        if planned or (symbol(function) not in called and callees.annotated(function)):
+            _Function(function, job, callees, kernels).run(plan if planned else None, False)
     if not called or job.annotate:
         return
     for name in sorted(called - _drop_replaced(module, callees)):
@@ -125,7 +136,7 @@ class _Function:
             program = self.reader.read(*self._boundary(plan), whole=called)
             program.graph.permutes = not job.portable
             self._report_ruleless(program)
-            choice = job.choose(program)
+            choice = job.choose(program, lambda choice: self._try(choice, plan, called))
         if plan:
             self._adopt(plan)
         if job.annotate:
@@ -137,6 +148,17 @@ class _Function:
         update_type(function)
         if job.record and not called:
             self._record(program, choice)
+
+    def _try(self, choice: Choice, plan: Plan | None, called: bool) -> Footprint:
+        module = self.function.parent.clone(False).operation
+        try:
+            function = native.lookup(module, symbol(self.function))
+            assert function is not None
+            job = Job(lambda *_: choice, portable=self.job.portable, quiet=True)
+            _Function(function, job, Callees(), Kernels()).run(plan, called)
+            return footprint(function)
+        finally:
+            module.erase()
 
     @contextmanager
     def _copying(self) -> Iterator[None]:
@@ -197,7 +219,7 @@ class _Function:
                     declare_mesh(mesh)
 
     def _report_ruleless(self, program: Program) -> None:
-        for node in program.ruleless:
+        for node in () if self.job.quiet else program.ruleless:
             op = program.snapshot.op(program.steps[node][1])
             message = f"{op.name} has no sharding rule here, so it runs on whole, replicated values"
             if self.job.strict:

@@ -5,14 +5,19 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from mlir import ir
 
 from ..dialect import native
-from ..errors import MeshError, PartitionError
-from ..sharding import propagation
+from ..dialect.diagnostics import located
+from ..dialect.layouts import entry_function, read_mesh, read_signature
+from ..errors import PartitionError, PlanError
 from ..sharding.plan import Plan
-from .driver import Job, run
+from ..sharding.search.objective import Hardware
+from .driver import Job, by_propagation, run
+from .searching import Searcher, SearchResult
+from .upgrade import upgrade
 
 
 @contextmanager
@@ -35,7 +40,79 @@ def _transaction(module: ir.Operation) -> Iterator[None]:
             gc.enable()
 
 
-def partition(module, plan=None, *, portable=False, strict=False, explain=False):
-    op = module.operation
+def _default_plan(module: ir.Operation, search: bool, entry: str | None) -> Plan | None:
+    """With no annotation to follow, a search can still use the module's mesh."""
+    upgrade(module)
+    if any(op.name == "mesh.shard" for op in native.find_ops(module, "mesh.shard")):
+        return None
+    function = entry_function(module, entry)
+    meshes = [op for op in native.find_ops(module, "mesh.mesh") if op.name == "mesh.mesh"]
+    if read_signature(function):
+        raise PartitionError(located(function, "this function is partitioned already"))
+    if not (search and meshes):
+        raise PartitionError(located(function, "there is no plan, and no mesh.shard annotation"))
+    return Plan(mesh=read_mesh(meshes[0]).shape, args={"*": None})
+
+
+def _do(
+    module: ir.Module | ir.Operation,
+    job: Job,
+    search: bool,
+    memory: int | None,
+    time_limit: float | None,
+    hardware: Hardware | None,
+) -> SearchResult | None:
+    op = getattr(module, "operation", None)
+    if op is None or op.name != "builtin.module":
+        raise TypeError(f"expected an mlir.ir.Module, not {type(module).__name__}")
+    if job.plan is not None and not isinstance(job.plan, Plan):
+        raise TypeError(f"expected a Plan or None, not {type(job.plan).__name__}")
+    if not search and (memory, time_limit, hardware) != (None, None, None):
+        raise PlanError("memory, time_limit and hardware apply only with search=True")
+    searcher = Searcher(memory, time_limit, hardware) if search else None
     with op.context, op.location, _transaction(op):
-        run(op, Job(lambda program: propagation.propagate(program.graph), plan, False, True, portable, strict, explain))
+        plan = job.plan or _default_plan(op, search, job.entry)
+        run(op, replace(job, plan=plan, choose=searcher or job.choose))
+    return searcher and searcher.result
+
+
+def partition(
+    module: ir.Module | ir.Operation,
+    plan: Plan | None = None,
+    *,
+    entry: str | None = None,
+    search: bool = False,
+    memory: int | None = None,
+    time_limit: float | None = None,
+    hardware: Hardware | None = None,
+    portable: bool = False,
+    strict: bool = False,
+    explain: bool = False,
+) -> SearchResult | None:
+    """Rewrites a module, in place, into the program that each device runs.
+
+    The layouts follow the module's annotations and the plan, which is for the function `entry`.
+    With `search`, the rest are those that cost least on `hardware`, or move the fewest bytes, within
+    `memory` bytes a device. `portable` avoids what LLVM's `shard` dialect cannot say, `strict` refuses
+    an op that has no rule, and `explain` notes on each collective why it is there.
+
+    Raises a MeshError, and leaves the module as it was, if that cannot be done.
+    """
+    job = Job(by_propagation, plan, entry, False, True, portable, strict, explain)
+    return _do(module, job, search, memory, time_limit, hardware)
+
+
+def propagate(
+    module: ir.Module | ir.Operation,
+    plan: Plan | None = None,
+    *,
+    entry: str | None = None,
+    search: bool = False,
+    memory: int | None = None,
+    time_limit: float | None = None,
+    hardware: Hardware | None = None,
+    portable: bool = False,
+) -> SearchResult | None:
+    """Writes the layouts that `partition` would choose into the module, as annotations."""
+    job = Job(by_propagation, plan, entry, annotate=True, portable=portable)
+    return _do(module, job, search, memory, time_limit, hardware)

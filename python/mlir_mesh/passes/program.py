@@ -46,7 +46,7 @@ class Program:
     """For a node, the pad that each of some slots reads through."""
     calls: list[Call] = field(default_factory=list)
     inlined: set[int] = field(default_factory=set)
-    """The nodes that lie in a copy of a callee."""
+    """The nodes that lie in a copy of a callee, or hand values to and from it."""
     switches: dict[int, ir.Operation] = field(default_factory=dict)
     """The nodes at which the function changes, and the one that they lie in."""
     ruleless: list[int] = field(default_factory=list)

@@ -168,6 +168,7 @@ class Reader:
         self.graph.nodes.append(node)
         program.steps.append((role, op, slot, inputs))
         if self._repeats != 1:
+            self.graph.runs[len(program.steps) - 1] = self._repeats
             self.graph.repeats.update(dict.fromkeys(outputs, self._repeats))
 
     def _matters(self, value: int) -> bool:
@@ -267,7 +268,7 @@ class Reader:
         (exit_,) = self._nested(op, blocks)
         end = self._hand_over(exit_, outputs).stop
         self.program.switches[end] = self._function = caller
-        self.program.inlined.update(range(start, end))
+        self.program.inlined.update(range(start - len(inputs), end))
         self.callees.leave(len(blocks[0][2]))
 
 

@@ -12,8 +12,7 @@ def spmdization(
     op: ir.Operation, *, record: bool = False, portable: bool = False, strict: bool = False
 ) -> None:
     """Rewrites an annotated program into the one that each device runs."""
-    from ..sharding.propagation import propagate
-    from .driver import Job, run
+    from .driver import Job, by_propagation, run
 
-    job = Job(lambda program: propagate(program.graph), record=record, portable=portable, strict=strict)
+    job = Job(by_propagation, record=record, portable=portable, strict=strict)
     run(op, job)

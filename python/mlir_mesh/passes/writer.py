@@ -30,30 +30,34 @@ def write_annotations(program: Program, choice: Choice, declare: Callable[[Mesh]
                 shardings[layout] = build.sharding(layout)
         return build.value("mesh.shard", tensor.type, tensor, shardings[layout], **flags)
 
-    homes = dict(choice.arguments)
-    said = set(program.annotated)
+    homes, said = dict(choice.arguments), set(program.annotated)
     own = [index for index in range(len(graph.nodes)) if index not in program.inlined]
     for index in own:
-        (kernel, seen, outputs), strategy = graph.nodes[index], choice.strategies[index]
-        role, op, first, inputs = program.steps[index]
+        (kernel, _, outputs), strategy = graph.nodes[index], choice.strategies[index]
+        role, _, _, inputs = program.steps[index]
         homes.update(zip(outputs, strategy.results))
         if role == ANNOTATES:
             said.update(outputs)
             if not kernel.firm and homes.get(inputs[0]) is strategy.operands[0]:
                 said.add(inputs[0])
-            continue
-        for slot, layout in enumerate(strategy.operands):
-            needless = seen[slot] == FREE and role != RETURNS or slot in program.pads.get(index, ())
-            if needless or homes.get(inputs[slot]) is layout or layout.kind in UNNAMED_REDUCTIONS:
-                continue
-            user = snapshot.op(op)
-            build.ip, build.loc = ir.InsertionPoint(user), user.location
-            made = annotate(snapshot.value(inputs[slot]), layout, **for_users)
-            snapshot.set_operand(op, first + slot, snapshot.add_value(made))
 
+    annotated: dict[int, ir.Value] = {}
     for value, layout in homes.items():
         if value not in said and layout.kind not in UNNAMED_REDUCTIONS:
             tensor = snapshot.value(value)
-            build.ip, build.loc = after_definition(tensor), tensor.location
-            made = annotate(tensor, layout)
+            build.ip = build.prologue if value in graph.arguments else after_definition(tensor)
+            build.loc = tensor.location
+            made = annotated[value] = annotate(tensor, layout)
             tensor.replace_all_uses_except(made, made.owner.operation)
+
+    for index in own:
+        seen, (role, op, first, inputs) = graph.nodes[index][1], program.steps[index]
+        for slot, layout in enumerate(choice.strategies[index].operands if role != ANNOTATES else ()):
+            value = inputs[slot]
+            needless = (seen[slot] == FREE and role != RETURNS) or slot in program.pads.get(index, ())
+            if needless or homes.get(value) is layout or layout.kind in UNNAMED_REDUCTIONS:
+                continue
+            user = snapshot.op(op)
+            build.ip, build.loc = ir.InsertionPoint(user), user.location
+            made = annotate(annotated.get(value) or snapshot.value(value), layout, **for_users)
+            snapshot.set_operand(op, first + slot, snapshot.add_value(made))

@@ -25,7 +25,7 @@ def _pad_value(op: ir.Operation) -> ir.Value | ir.Attribute | None:
     *inner, last = block.operations
     value = last.operands[0]
     source = producer(value)
-    if len(inner) == 1 and source == inner[0].operation and source.name == "arith.constant":
+    if source and source.name == "arith.constant" and len(inner) == 1:
         return source.attributes["value"]
     return None if inner or value in list(block.arguments) else value
 

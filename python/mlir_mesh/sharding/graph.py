@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,15 @@ class Graph:
     """Nodes that return a value in a layout of our choice."""
     repeats: dict[int, int] = field(default_factory=dict)
     """How often a value is made, where that is inside a loop."""
+    runs: dict[int, int] = field(default_factory=dict)
+    """Likewise, how often a node runs."""
+
+    def admits(self, strategy: Strategy) -> bool:
+        """Without permutes, a window must shift along one axis."""
+        if self.permutes:
+            return True
+        groups = [strategy.operands[slot].dims[dim].axes for slot, dim, _ in strategy.windows]
+        return all(len(self.grid.view(strategy.mesh, axes)[1][0]) == 1 for axes in groups)
 
 
 class Choice(NamedTuple):
@@ -54,27 +63,36 @@ def cheapest(copies: tuple[Layout, ...] | list[Layout], target: Layout, permutes
     """The copy of a value from which a layout is cheapest to reach."""
     if len(copies) == 1:
         return copies[0]
-    return min(copies, key=lambda copy: route(copy, target, permutes)[:2])
+    return min(copies, key=lambda copy: route(copy, target, permutes).rank)
 
 
-def reshardings(graph: Graph, choice: Choice) -> Iterator[tuple[int, int, Route]]:
-    """Each value, the bytes of its element, and a route that it takes; each copy is made once."""
-    copies = {value: [layout] for value, layout in choice.arguments.items()}
+def routes(home: Layout, wanted: Iterable[Layout], permutes: bool) -> Iterator[Route]:
+    """The routes by which a value reaches the layouts of its uses. Each copy is made once."""
+    copies = [home]
+    for layout in wanted:
+        if layout not in copies:
+            yield route(cheapest(copies, layout, permutes), layout, permutes)
+            copies.append(layout)
+
+
+def reshardings(graph: Graph, choice: Choice) -> Iterator[tuple[Route, int, int]]:
+    """Each route taken, the bytes of an element, and how often it is taken."""
+    homes = dict(choice.arguments)
+    changed: dict[int, tuple[int, list[Layout]]] = {}
     for (kernel, inputs, outputs), strategy in zip(graph.nodes, choice.strategies):
         for value, tensor, layout in zip(inputs, kernel.operands, strategy.operands):
-            if value != FREE and layout not in copies[value]:
-                source = cheapest(copies[value], layout, graph.permutes)
-                yield value, tensor.itemsize, route(source, layout, graph.permutes)
-                copies[value].append(layout)
-        for value, layout in zip(outputs, strategy.results):
-            copies[value] = [layout]
+            if value != FREE and layout is not homes[value]:
+                changed.setdefault(value, (tensor.itemsize, []))[1].append(layout)
+        homes.update(zip(outputs, strategy.results))
+    for value, (itemsize, wanted) in changed.items():
+        for path in routes(homes[value], wanted, graph.permutes):
+            yield path, itemsize, graph.repeats.get(value, 1)
 
 
 def traffic(graph: Graph, choice: Choice) -> float:
     """The bytes that a device receives in the whole program."""
-    total = 0.0
-    for value, itemsize, path in reshardings(graph, choice):
-        total += path.elements * itemsize * graph.repeats.get(value, 1)
-    for (_, _, outputs), strategy in zip(graph.nodes, choice.strategies):
-        total += strategy.traffic * (graph.repeats.get(outputs[0], 1) if outputs else 1)
+    total = sum([path.elements * size * n for path, size, n in reshardings(graph, choice)])
+    for node, strategy in enumerate(choice.strategies):
+        if strategy.traffic:
+            total += strategy.traffic * graph.runs.get(node, 1)
     return total

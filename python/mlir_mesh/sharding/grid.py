@@ -69,8 +69,8 @@ class Grid:
                 families.append((_cuts(mesh), [mesh]))
         for cuts, members in families:
             self._add(sorted(cuts), members, free_name)
-        self.main = self._fine[meshes[0]][0]
-        """The fine mesh of the first mesh."""
+        self.main, self.parts = self._fine[meshes[0]]
+        """The fine mesh of the first mesh, and the fine axes of each of that mesh's axes."""
 
     def _add(self, cuts: list[int], members: list[Mesh], free_name: Callable[[Mesh], str]) -> None:
         shape = tuple(prime for a, b in zip(cuts, cuts[1:]) for prime in _primes(b // a))

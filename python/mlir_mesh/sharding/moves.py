@@ -245,7 +245,7 @@ def _successors(problem: Problem, state: _State, fewest: int) -> Iterator[tuple[
                 yield Move("collective_permute", ()), (after, pending)
 
 
-def _search(problem: Problem, ceiling: float) -> tuple[float, list[Move]] | None:
+def _search(problem: Problem, ceiling: float) -> list[Move] | None:
     """The cheapest series that costs less than `ceiling`, if one is found in time."""
     ends = [problem.count(sum(dims, ())) for dims in (problem.source, problem.target)]
     fewest, final, ceiling = min(ends), 1 / ends[1], ceiling * (1 - 1e-9)
@@ -278,7 +278,7 @@ def _search(problem: Problem, ceiling: float) -> tuple[float, list[Move]] | None
         before, move = came[state]
         moves.append(move if move.axes else _permute(problem, before[0], state[0], state[1]))
         state = before
-    return best[goal][0], moves[::-1]
+    return moves[::-1]
 
 
 def _runs(problem: Problem) -> list[Axes]:
@@ -303,8 +303,8 @@ def _runs(problem: Problem) -> list[Axes]:
 
 
 @lru_cache(maxsize=1 << 13)
-def solve(problem: Problem) -> tuple[float, tuple[Move, ...]]:
-    """The moves, and what a device receives as a fraction of the whole tensor."""
+def solve(problem: Problem) -> tuple[tuple[float, ...], tuple[Move, ...]]:
+    """What a device receives in each move, as a fraction of the whole tensor, and the moves."""
     cost, moves = _construct(problem)
     runs = _runs(problem)
     first = {run[0]: index for index, run in enumerate(runs)}
@@ -322,11 +322,15 @@ def solve(problem: Problem) -> tuple[float, tuple[Move, ...]]:
         pending=fuse(problem.pending),
     )
     if found := _search(fused, cost):
-        cost = found[0]
-        moves = [m._replace(axes=spread(m.axes), source_axes=spread(m.source_axes)) for m in found[1]]
+        moves = [m._replace(axes=spread(m.axes), source_axes=spread(m.source_axes)) for m in found]
     merged: list[Move] = []
     for move in moves:
         if merged and move.kind == merged[-1].kind == "all_slice" and move.gains == merged[-1].gains:
             move = move._replace(axes=merged.pop().axes + move.axes)
         merged.append(move)
-    return cost, tuple(merged)
+    tiles, fractions = problem.count(sum(problem.source, ())), []
+    for move in merged:
+        count = problem.count(move.axes)
+        fractions.append(received(move.kind, count) / tiles)
+        tiles = tiles * (count if move.gains >= 0 else 1) // (count if move.loses >= 0 else 1)
+    return tuple(fractions), tuple(merged)

@@ -11,18 +11,22 @@ Three sweeps pass cost tables along the program:
 On a tree this is exact dynamic programming over the candidates. Each step is remembered by its
 kernel and its tables, so a layer that repeats costs a few lookups an op.
 
+Where branches part and meet again, each carries the whole demand back, which overstates it. So the last
+two sweeps are also run with the demand divided between the branches, and the cheaper outcome is kept.
+
 A contraction is divided over at least as many devices as its operands are; after that, bytes decide.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from .candidates import Candidates
-from .graph import FREE, Choice, Graph, Node, Tie
+from .graph import FREE, Choice, Graph, Node, Tie, traffic
 from .kernel import Kernel, Strategy
-from .layout import Layout
+from .layout import Layout, nominal
 from .tables import BYTE, INDIFFERENT, WORK, Table, Tables
 
 Traversal = Literal["forward", "backward", "forward-backward", "backward-forward"]
@@ -85,15 +89,38 @@ class _Propagation:
         hints: dict[int, Table] = {}
         for _ in range(_MOST_ROUNDS):
             offers, seen = self._forward(hints)
-            demands, weighed = self._backward(seen)
+            demands, weighed = self._backward(seen, {})
             learnt = [value for value in unknown if demands[value].entries]
             if len(learnt) in (len(hints), len(unknown)):
                 break
             hints = {value: demands[value] for value in learnt}
         if graph.ties:
             self._settle_ties(offers, demands)
-            weighed = self._backward(self._forward(hints)[1])[1]
-        return self._decide_all(weighed)
+            seen = self._forward(hints)[1]
+            weighed = self._backward(seen, {})[1]
+
+        def cost(choice: Choice) -> tuple[int, float]:
+            excess = (max(s.work - at.floor, 0) for at, s in zip(seen, choice.strategies))
+            return sum(excess), traffic(graph, choice)
+
+        choice = self._decide_all(weighed)
+        if (joins := self._joins()) and any(first := cost(choice)):
+            other = self._decide_all(self._backward(seen, joins)[1])
+            return other if cost(other) < first else choice
+        return choice
+
+    def _joins(self) -> dict[int, tuple[bool, ...]]:
+        """The nodes at which branches may meet, and which operands those are."""
+        uses = Counter([value for _, inputs, _ in self.nodes for value in inputs])
+        forked = {value for value, count in uses.items() if count > 1} - {FREE}
+        joins = {}
+        for index, (_, inputs, outputs) in enumerate(self.nodes if forked else ()):
+            if not forked.isdisjoint(inputs):
+                forked.update(outputs)
+                flags = tuple([value in forked for value in inputs])
+                if sum(flags) > 1:
+                    joins[index] = flags
+        return joins
 
     def _given(self) -> list[Table]:
         """A table for each value and, last, for FREE: indifferent but for the given arguments."""
@@ -117,19 +144,19 @@ class _Propagation:
                 offers[value] = table
         return offers, states
 
-    def _backward(self, states: list[_Seen]) -> tuple[list[Table], list[_Weighed]]:
+    def _backward(self, states: list[_Seen], joins: dict[int, tuple[bool, ...]]) -> tuple[list[Table], list[_Weighed]]:
         demands = [INDIFFERENT] * (self.graph.values + 1)
         known, found, lookup = self._weighed, [], demands.__getitem__
         returns = self.graph.open_results
         for index in range(len(states) - 1, -1, -1):
             _, inputs, outputs = self.nodes[index]
             seen = states[index]
-            key = (seen, index in returns, *map(lookup, outputs + inputs))
+            key = (seen, index in returns or joins.get(index), *map(lookup, outputs + inputs))
             weighed = known.get(key)
             if weighed is None:
                 tables = key[2:]
                 weighed = _Weighed(seen, tables[: len(outputs)], tables[len(outputs) :])
-                self._weigh(weighed, index in returns)
+                self._weigh(weighed, index in returns, joins.get(index, ()))
                 known[key] = weighed
             found.append(weighed)
             for value, table in zip(inputs, weighed.operands):
@@ -176,15 +203,11 @@ class _Propagation:
             for slot in slots
             for layout, _ in tables[slot].entries
             for strategy in finder.led_by(slot, layout, best)
-            if self.graph.permutes or self._shifts_only(strategy)
+            if self.graph.admits(strategy)
         ]
         if not found and any(best[slot] for slot in slots):
             return [finder.replicated(self.graph.grid.main)]
         return list(dict.fromkeys(found))
-
-    def _shifts_only(self, strategy: Strategy) -> bool:
-        groups = [strategy.operands[slot].dims[dim].axes for slot, dim, _ in strategy.windows]
-        return all(len(self.graph.grid.view(strategy.mesh, axes)[1][0]) == 1 for axes in groups)
 
     def _see(self, kernel: Kernel, offers: tuple[Table, ...]) -> _Seen:
         seen = _Seen(kernel, offers, self._suggested(kernel, offers, range(len(offers))))
@@ -204,7 +227,7 @@ class _Propagation:
             seen.results = tuple(map(self.tables.offer, costs, sizes))
         return seen
 
-    def _weigh(self, weighed: _Weighed, returned: bool) -> None:
+    def _weigh(self, weighed: _Weighed, returned: bool, branches: tuple[bool, ...]) -> None:
         seen, tables = weighed.seen, self.tables
         kernel, count = seen.kernel, len(seen.offers)
         if self.traversal == "forward":
@@ -228,6 +251,10 @@ class _Propagation:
             total = self._onward(weighed, strategy) + sum(supplies)
             for table, layout, supply in zip(costs, strategy.operands, supplies):
                 table[layout] = min(total - supply, table.get(layout, total))
+        sizes = [nominal(t.shape) * flag for t, flag in zip(kernel.operands, branches)]
+        for slot, size in enumerate(sizes):
+            if size:
+                costs[slot] = {l: c * size // sum(sizes) for l, c in costs[slot].items()}
         weighed.operands = tuple(
             tables.combined(tables.demand(table, tensor.itemsize), later, offer)
             for table, tensor, later, offer in zip(

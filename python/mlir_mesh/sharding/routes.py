@@ -8,7 +8,7 @@ the target. Both layouts are on fine meshes.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,12 +54,26 @@ class Leg(NamedTuple):
 class Route(NamedTuple):
     elements: float = 0
     """How many elements a device receives. Dynamic sizes count as a nominal size."""
-    collectives: int = 0
+    transfers: tuple[tuple[Axes, float], ...] = ()
+    """The axes of each collective, and its part of those elements."""
     legs: tuple[Leg, ...] = ()
 
+    @property
+    def rank(self) -> tuple[float, int]:
+        """Orders routes from the best."""
+        return self.elements, len(self.transfers)
+
     def then(self, other: Route) -> Route:
-        elements, collectives = self.elements + other.elements, self.collectives + other.collectives
-        return Route(elements, collectives, self.legs + other.legs)
+        elements, transfers = self.elements + other.elements, self.transfers + other.transfers
+        return Route(elements, transfers, self.legs + other.legs)
+
+
+def _route(leg: Leg, transfers: Sequence[tuple[Axes, float]] = ()) -> Route:
+    return Route(sum([elements for _, elements in transfers]), tuple(transfers), (leg,))
+
+
+def _best(routes: Iterable[Route]) -> Route:
+    return min(routes, key=lambda path: path.rank)
 
 
 @lru_cache(maxsize=1 << 15)
@@ -68,7 +82,7 @@ def route(source: Layout, target: Layout, permutes: bool = True) -> Route:
     if source is target:
         return Route()
     if source.mesh != target.mesh:
-        return min(
+        return _best(
             route(source, here, permutes).then(route(there, target, permutes))
             for here, there in _bridges(source, target.mesh)
         )
@@ -84,7 +98,7 @@ def route(source: Layout, target: Layout, permutes: bool = True) -> Route:
 
 
 def _local(kind: str, before: Layout, after: Layout, dim: int = -1) -> Route:
-    return Route(0, 0, (Leg(kind, before, after, dim),))
+    return _route(Leg(kind, before, after, dim))
 
 
 def _bridges(source: Layout, other: Mesh) -> Iterator[tuple[Layout, Layout]]:
@@ -120,7 +134,7 @@ def _window(before: Layout, dim: int, split: Split) -> Route:
     plan = exchange(mesh.count(split.axes), size, *ranges)
     across = _elements(before.with_dim(dim, Split.of(1)))
     leg = Leg("window", before, before.with_dim(dim, split), dim, exchange=plan)
-    return Route(plan.received * across, sum(1 for far, _ in plan.pieces if far), (leg,))
+    return _route(leg, [(split.axes, length * across) for far, length in plan.pieces if far])
 
 
 def _decorated(source: Layout, target: Layout, permutes: bool) -> Route:
@@ -153,11 +167,12 @@ def _decorated(source: Layout, target: Layout, permutes: bool) -> Route:
         if wanted.offsets or max(wanted.halo) > bare.tile(mesh):
             before = target.with_dim(dim, bare)
             return route(source, before, permutes).then(_window(before, dim, wanted))
-    before, elements = target, 0.0
+    before, transfers = target, []
     for dim in fresh:
         before = before.with_dim(dim, Split(target.dims[dim].factors))
-        elements += sum(target.dims[dim].halo) * _elements(target.with_dim(dim, Split.of(1)))
-    return route(source, before, permutes).then(Route(elements, 1, (Leg("halo", before, target),)))
+        across = _elements(target.with_dim(dim, Split.of(1)))
+        transfers.append((target.dims[dim].axes, sum(target.dims[dim].halo) * across))
+    return route(source, before, permutes).then(_route(Leg("halo", before, target), transfers))
 
 
 def _stand_ins(mesh: Mesh) -> Shape:
@@ -199,15 +214,15 @@ def _undecorated(source: Layout, target: Layout, permutes: bool) -> Route:
         before += pair[0]
         after += pair[1]
     if clashes:
-        return min(
+        return _best(
             route(source, stop, permutes).then(route(stop, target, permutes))
             for stop in _stopovers(source, target, clashes)
         )
     start = Layout(mesh, tuple(before), source.partial, source.kind)
     end = Layout(mesh, tuple(after), target.partial, target.kind)
-    elements, moves = _plan_moves(start, end, permutes)
+    transfers, moves = _plan_moves(start, end, permutes)
     leg = Leg("moves", source, target, moves=Moves(tuple(groups), start, end, moves))
-    return Route(elements, sum(move.kind != "all_slice" for move in moves), (leg,))
+    return _route(leg, transfers)
 
 
 def _stopovers(source: Layout, target: Layout, clashes: list[int]) -> Iterator[Layout]:
@@ -224,7 +239,7 @@ def _stopovers(source: Layout, target: Layout, clashes: list[int]) -> Iterator[L
             yield cleared.with_dim(dim, parked)
 
 
-def _plan_moves(source: Layout, target: Layout, permutes: bool) -> tuple[float, tuple[Move, ...]]:
+def _plan_moves(source: Layout, target: Layout, permutes: bool) -> tuple[list[tuple[Axes, float]], tuple[Move, ...]]:
     """Poses the change in the smallest terms, so that many changes share one solution."""
     mesh = source.mesh
     sizes = list(_stand_ins(mesh))
@@ -266,7 +281,8 @@ def _plan_moves(source: Layout, target: Layout, permutes: bool) -> tuple[float, 
         tuple([axis for axis in source.partial if axis not in target.partial]),
         permutes,
     )
-    fraction, moves = solve(problem)
+    fractions, moves = solve(problem)
     dims = [*(entry[3] for entry in entries), -1]
     placed = [Move(m.kind, m.axes, dims[m.gains], dims[m.loses], m.source_axes) for m in moves]
-    return fraction * elements, tuple(placed)
+    transfers = [(move.axes, part * elements) for move, part in zip(moves, fractions) if part]
+    return transfers, tuple(placed)

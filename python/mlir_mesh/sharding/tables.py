@@ -48,7 +48,7 @@ class Tables:
         if source is target:
             return 0
         path = route(source, target, self._permutes)
-        return round(path.elements * itemsize * BYTE) + path.collectives
+        return round(path.elements * itemsize * BYTE) + len(path.transfers)
 
     def of(self, layouts: tuple[Layout, ...], itemsize: int, firm: bool = False) -> Table:
         """A table in which these layouts cost nothing."""
@@ -61,13 +61,21 @@ class Tables:
         return table
 
     def offer(self, costs: dict[Layout, int], itemsize: int) -> Table:
-        """Keeps the layouts that are not cheaper to reach from another."""
+        """Keeps the layouts that are not cheaper to reach from another, and the most divided.
+
+        That one tells later contractions over how many devices they can be shared.
+        """
         kept: list[tuple[Layout, int]] = []
-        for layout, cost in sorted(costs.items(), key=lambda e: (e[1], len(e[0].axes))):
+        ordered = sorted(costs.items(), key=lambda e: (e[1], len(e[0].axes)))
+        for layout, cost in ordered:
             if all(c + self.price(k, layout, itemsize) > cost for k, c in kept):
                 kept.append((layout, cost))
                 if len(kept) == _WIDTH:
                     break
+        finest = max(ordered, key=lambda entry: len(entry[0].axes))[0]
+        if all(len(layout.axes) < len(finest.axes) for layout, _ in kept):
+            kept.append((finest, min(c + self.price(k, finest, itemsize) for k, c in kept)))
+            kept.sort(key=lambda entry: entry[1])
         return self._normal(kept, itemsize)
 
     def demand(self, costs: dict[Layout, int], itemsize: int) -> Table:

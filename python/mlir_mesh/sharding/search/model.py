@@ -1,0 +1,220 @@
+"""The search as an integer program.
+
+    x[d, o] in {0, 1}     decision d takes option o                  sum_o x[d, o] = 1
+    t[e, c] in [0, 1]     the ends of edge e take the combination c  its sums over each end match x
+
+    minimise    sum x[d, o] * (what the ops of d cost under o) + sum t[e, c] * (the reshardings of c)
+    such that   the bytes live at each moment <= peak <= budget
+
+An edge joins the decision that makes a value to those that use it, and its costs are exact. Where that
+would be too many combinations, there is an edge for each using decision, and they share the price of a
+copy through s[home, layout] >= t. Equal edges, as repeated layers have, are one edge with their costs
+added. Memory constraints are added only for moments that a solution has been seen to break.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from ..graph import FREE, Graph, routes
+from ..layout import Layout, nominal
+from .milp import Milp
+from .objective import Objective
+from .options import Decided, Options
+
+_MOST_COMBINATIONS = 1500
+_MOST_UNFOLDED_COMBINATIONS = 50_000
+_UNITS = 1e6
+"""What the reference cost is scaled to."""
+_COLLECTIVE, _IDLE = 0.1, 0.01
+"""Tie-breaks, in those units: fewer collectives, then less repeated work."""
+
+_Layouts = tuple[Layout, ...]
+
+
+class _Value(NamedTuple):
+    itemsize: int
+    born: int
+    """Node n runs at moment 2n + 1, and its operands are resharded at 2n. Arguments are born at -1."""
+    ends: list[Decided[Layout]]
+    """The value's own layout, then that of each use."""
+    uses: list[int]
+
+
+class _Edge(NamedTuple):
+    ends: tuple[int, ...]
+    """Which ends of a value it covers."""
+    combinations: list[tuple[int, _Layouts]]
+    """A variable, and the layout of each of those ends."""
+
+
+class Model:
+    def __init__(self, graph: Graph, options: Options, objective: Objective, reference: float) -> None:
+        self._graph, self._options, self._objective = graph, options, objective
+        self._scale = _UNITS / reference
+        self.milp = Milp()
+        self.picks = [self._one_option(size) for size in options.sizes]
+        self._values = self._read_values()
+        self._edges: dict[Hashable, list[tuple[int, _Layouts]]] = {}
+        self._prices: dict[Hashable, list[tuple[int, float]]] = {}
+        self._covers = {number: self._reshardings(number) for number in self._values}
+        for node, (decision, strategies) in enumerate(options.nodes):
+            for variable, strategy in zip(self.picks[decision], strategies):
+                cost = objective.of_node(node, strategy) * self._scale
+                self.milp.costs[variable] += cost + _IDLE * strategy.idle
+        self.peak = self.milp.variable(bound=math.inf)
+        largest = (nominal(v.ends[0].options[0].shape) * v.itemsize for v in self._values.values())
+        self.unit = max(largest, default=1) / 1000 or 1
+        """The bytes that 1 of `peak` stands for."""
+        self._moments: set[int] = set()
+
+    def _one_option(self, size: int) -> list[int]:
+        variables = [self.milp.variable(integer=True) for _ in range(size)]
+        self.milp.equal(dict.fromkeys(variables, 1.0), 1.0)
+        return variables
+
+    def _read_values(self) -> dict[int, _Value]:
+        graph, made = self._graph, self._options.values
+        values = {v: _Value(t.itemsize, -1, [made[v]], []) for v, t in graph.arguments.items()}
+        for node, (kernel, inputs, outputs) in enumerate(graph.nodes):
+            decision, strategies = self._options.nodes[node]
+            for slot, value in enumerate(inputs):
+                if value != FREE:
+                    layouts = tuple([strategy.operands[slot] for strategy in strategies])
+                    values[value].ends.append(Decided(decision, layouts))
+                    values[value].uses.append(node)
+            for value, tensor in zip(outputs, kernel.results):
+                values[value] = _Value(tensor.itemsize, 2 * node + 1, [made[value]], [])
+        return values
+
+    def _classes(self, ends: list[Decided[Layout]]) -> dict[int, dict[_Layouts, list[int]]]:
+        """For each decision, its options grouped by the layouts that they give these ends."""
+        classes: dict[int, dict[_Layouts, list[int]]] = {}
+        for decision in dict.fromkeys(end.decision for end in ends):
+            classes[decision] = defaultdict(list)
+            columns = [end.options for end in ends if end.decision == decision]
+            for variable, layouts in zip(self.picks[decision], zip(*columns)):
+                classes[decision][layouts].append(variable)
+        return classes
+
+    def _edge(self, ends: list[Decided[Layout]]) -> list[tuple[int, _Layouts]]:
+        """A variable for each combination, tied to the decisions by its marginals."""
+        key = tuple(ends)
+        if key in self._edges:
+            return self._edges[key]
+        classes = self._classes(ends)
+        varying = [decision for decision in classes if len(classes[decision]) > 1]
+        found = self._edges[key] = []
+        sums: dict[tuple[int, _Layouts], dict[int, float]] = defaultdict(dict)
+        for combination in itertools.product(*classes.values()):
+            chosen = dict(zip(classes, combination))
+            each = {decision: iter(layouts) for decision, layouts in chosen.items()}
+            layouts = tuple([next(each[end.decision]) for end in ends])
+            if len(varying) < 2:
+                decision = (varying or list(classes))[0]
+                found += [(variable, layouts) for variable in classes[decision][chosen[decision]]]
+                continue
+            found.append((self.milp.variable(), layouts))
+            for decision in varying:
+                sums[decision, chosen[decision]][found[-1][0]] = 1.0
+        for (decision, layouts), terms in sums.items():
+            self.milp.equal(terms | dict.fromkeys(classes[decision][layouts], -1.0))
+        return found
+
+    def _reshardings(self, number: int) -> list[_Edge]:
+        """Adds what a value's reshardings cost."""
+        value, times = self._values[number], self._graph.repeats.get(number, 1)
+        groups: dict[int, list[int]] = defaultdict(list)
+        for index, end in enumerate(value.ends[1:], 1):
+            groups[end.decision].append(index)
+        count = math.prod(len(options) for options in self._classes(value.ends).values())
+        most = _MOST_COMBINATIONS if self._options.folded else _MOST_UNFOLDED_COMBINATIONS
+        exact = count <= most or len(groups) < 2
+        parts = [range(len(value.ends))] if exact else [(0, *group) for group in groups.values()]
+        edges = [_Edge(tuple(part), self._edge([value.ends[i] for i in part])) for part in parts]
+        key = (tuple(value.ends), value.itemsize, times)
+        if key not in self._prices:
+            self._prices[key] = [
+                (variable, self._price(layouts, value.itemsize, times))
+                for variable, layouts in (edges[0].combinations if exact else self._shared(edges))
+            ]
+        for variable, cost in self._prices[key]:
+            self.milp.costs[variable] += cost
+        return edges
+
+    def _price(self, layouts: _Layouts, itemsize: int, times: int) -> float:
+        return sum(
+            self._objective.of_route(path, itemsize, times) * self._scale
+            + _COLLECTIVE * len(path.transfers)
+            for path in routes(layouts[0], layouts[1:], self._graph.permutes)
+        )
+
+    def _shared(self, edges: list[_Edge]) -> Iterator[tuple[int, _Layouts]]:
+        """A variable for each copy that is not free, which is paid for once whoever needs it."""
+        needs: dict[_Layouts, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for index, edge in enumerate(edges):
+            for variable, (home, *wanted) in edge.combinations:
+                for layout in dict.fromkeys(wanted):
+                    needs[home, layout][index].append(variable)
+        for pair, users in needs.items():
+            if len(users) == 1:
+                yield from ((variable, pair) for variable in next(iter(users.values())))
+            elif self._price(pair, 1, 1):
+                copy = self.milp.variable()
+                for variables in users.values():
+                    self.milp.at_most({**dict.fromkeys(variables, 1.0), copy: -1.0})
+                yield copy, pair
+
+    def _spans(
+        self, value: _Value, ends: tuple[int, ...], layouts: _Layouts, with_home: bool
+    ) -> Iterator[tuple[float, float, int]]:
+        """From which moment to which each copy of a value is live, and its bytes."""
+        home, *wanted = layouts
+        spans: dict[Layout, list[float]] = {home: [value.born, value.born]}
+        for end, layout in zip(ends[1:], wanted):
+            moment = 2 * value.uses[end - 1]
+            if layout not in spans:
+                spans[home][1] = max(spans[home][1], moment)
+            spans.setdefault(layout, [moment, moment])[1] = moment + 1
+        if len(ends) < len(value.ends):
+            spans[home][1] = 2 * value.uses[-1]
+        if value.born < 0:
+            spans[home][1] = math.inf
+        for layout, (first, last) in spans.items():
+            if with_home or layout is not home:
+                yield first, last, nominal(layout.tile) * value.itemsize
+
+    def timeline(self, picks: list[int]) -> list[int]:
+        """The bytes live at each moment."""
+        changes = [0] * (2 * len(self._graph.nodes) + 2)
+        for number, value in self._values.items():
+            for index, (ends, _) in enumerate(self._covers[number]):
+                layouts = tuple([value.ends[i].options[picks[value.ends[i].decision]] for i in ends])
+                for first, last, size in self._spans(value, ends, layouts, index == 0):
+                    changes[int(max(first, 0))] += size
+                    changes[int(min(last + 1, len(changes) - 1))] -= size
+        return list(itertools.accumulate(changes[:-1]))
+
+    def hold_memory(self, moment: int) -> bool:
+        """Adds that what is live at a moment is within `peak`. False if that was added before."""
+        if moment in self._moments:
+            return False
+        self._moments.add(moment)
+        terms: dict[int, float] = defaultdict(float, {self.peak: -1.0})
+        for number, value in self._values.items():
+            uses = [2 * node for node in value.uses]
+            if uses and uses[0] <= moment <= uses[-1] + 1:
+                for index, (ends, combinations) in enumerate(self._covers[number]):
+                    for variable, layouts in combinations:
+                        for first, last, size in self._spans(value, ends, layouts, index == 0):
+                            terms[variable] += size / self.unit * (first <= moment <= last)
+            elif value.born < 0 or value.born <= moment <= (uses[0] if uses else value.born):
+                decision, layouts = value.ends[0]
+                for variable, layout in zip(self.picks[decision], layouts):
+                    terms[variable] += nominal(layout.tile) * value.itemsize / self.unit
+        self.milp.at_most({variable: size for variable, size in terms.items() if size})
+        return True

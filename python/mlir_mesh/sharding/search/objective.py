@@ -1,0 +1,80 @@
+"""What the search minimises: bytes, or time on given hardware."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...errors import PlanError
+from ..graph import Choice, Graph, reshardings
+from ..kernel import Strategy
+from ..layout import Axes
+from ..routes import Route
+from ..rule import Window
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The speeds by which a search estimates time. One number stands for every mesh axis."""
+
+    bandwidth: float | Sequence[float]
+    """Bytes a second that a device receives, along each axis."""
+    latency: float | Sequence[float] = 0.0
+    """Seconds that a collective takes to start, along each axis."""
+    flops: float | None = None
+    """Floating-point operations a second. None: split every contraction as far as it goes."""
+
+    def __post_init__(self) -> None:
+        rates = [*_listed(self.bandwidth), *([] if self.flops is None else [self.flops])]
+        if not all(0 < rate < math.inf for rate in rates):
+            raise PlanError(f"bandwidth and flops must be positive numbers, unlike those of {self}")
+        if not all(0 <= delay < math.inf for delay in _listed(self.latency)):
+            raise PlanError(f"latency must be a number of seconds, not {self.latency}")
+
+
+def _listed(values: float | Sequence[float]) -> list[float]:
+    return [float(value) for value in values] if isinstance(values, Sequence) else [float(values)]
+
+
+class Objective:
+    """Prices routes and strategies. A collective over several axes goes at the slowest one's pace."""
+
+    def __init__(self, graph: Graph, hardware: Hardware | None) -> None:
+        self._graph = graph
+        self.flops = hardware.flops if hardware else None
+        self._speeds: list[dict[int, float]] = []
+        parts = graph.grid.parts
+        for name in ("bandwidth", "latency") if hardware else ():
+            values = _listed(getattr(hardware, name))
+            if len(values) not in (1, len(parts)):
+                raise PlanError(f"{name} has {len(values)} values, but the mesh has {len(parts)} axes")
+            each = values * len(parts) if len(values) == 1 else values
+            self._speeds.append({axis: v for part, v in zip(parts, each) for axis in part})
+
+    def transfer(self, axes: Axes, size: float, times: int) -> float:
+        if not self._speeds:
+            return size
+        bandwidth, latency = ([s[axis] for axis in axes if axis in s] or s.values() for s in self._speeds)
+        return size / min(bandwidth) + times * max(latency)
+
+    def of_route(self, path: Route, itemsize: int, times: int) -> float:
+        return sum([self.transfer(axes, n * itemsize * times, times) for axes, n in path.transfers])
+
+    def of_node(self, node: int, strategy: Strategy) -> float:
+        times = self._graph.runs.get(node, 1)
+        cost = 2 * strategy.work * times / self.flops if self.flops else 0.0
+        if strategy.traffic:
+            kernel = self._graph.nodes[node][0]
+            windows = {d.factor for dims in kernel.rule.operands for d in dims if isinstance(d, Window)}
+            splits = [s for i, s in enumerate(strategy.splits) if i in windows or not windows]
+            axes = tuple(axis for split in splits for axis in split.axes)
+            cost += self.transfer(axes, strategy.traffic * times, times)
+        return cost
+
+    def of_choice(self, choice: Choice) -> tuple[int, float]:
+        """The work that counts before all else, and the cost."""
+        graph, strategies = self._graph, list(enumerate(choice.strategies))
+        work = 0 if self.flops else sum(s.work * graph.runs.get(node, 1) for node, s in strategies)
+        cost = sum(self.of_route(*each) for each in reshardings(graph, choice))
+        return work, cost + sum(self.of_node(node, strategy) for node, strategy in strategies)
