@@ -139,8 +139,11 @@ def test_ctrl_c_stops_devices_that_compute_and_devices_that_wait(spmd, comm):
         comm.Barrier()
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT if signalled else 0))
     timer.start()
-    with pytest.raises(KeyboardInterrupt if signalled else RunError):
-        program(TILES, [4] * 6)
+    try:
+        with pytest.raises(KeyboardInterrupt if signalled else RunError):
+            program(TILES, [4] * 6)
+    finally:
+        timer.cancel()
     assert np.array_equal(program(TILES, [9] * 6)[0], TILES)
     for thread in threading.enumerate()[threads:]:
         thread.join(5)

@@ -28,8 +28,11 @@ def mpiexec(ranks, *command, **environment):
 
 def test_ranks_run_every_op_and_report_every_fault_as_the_simulator_does():
     files = [HERE / "test_collectives.py", HERE / "test_faults.py"]
-    pytest_ = [sys.executable, "-m", "pytest", "-x", "-q", "-p", "no:cacheprovider", *files]
-    done = mpiexec(6, *pytest_, MLIR_MESH_TEST_MPI="1")
+    # Under mpi4py's launcher, a rank that fails a test ends the others.
+    python = [sys.executable, "-m", "mpi4py", "-m"]
+    done = mpiexec(
+        6, *python, "pytest", "-xq", "-p", "no:cacheprovider", *files, MLIR_MESH_TEST_MPI="1"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(" passed") == 6
 

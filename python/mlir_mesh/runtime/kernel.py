@@ -30,6 +30,7 @@ _TO_LOOPS = (
     "convert-linalg-to-loops",
     "memref-expand",
     "expand-strided-metadata",
+    "affine-expand-index-ops",
     "lower-affine",
 )
 _VECTORS = ("convert-vector-to-scf", "lower-affine", "convert-vector-to-llvm")
@@ -68,13 +69,13 @@ class Kernel:
         legalize.to_linalg(module, ops_by_name(module))
         ops = ops_by_name(module)
         guards.add_guards(ops)
+        legalize.poll_in_loops(ops)
         legalize.keep_expm1_precise(ops)
         legalize.reshape_dynamic_expansions(ops)
         if optimize:
             fuse(module, host)
             ops = ops_by_name(module)
             legalize.reshape_dynamic_expansions(ops)
-        legalize.poll_in_loops(ops)
         # The host cannot follow the ownership of buffers around a loop made of branches.
         frees = all(len(op.regions[0].blocks) <= 1 for op in ops["func.func"])
         legalize.separate_empties(ops)

@@ -59,7 +59,7 @@ def to_linalg(module: ir.Module, ops: Ops) -> None:
     if uses(ops, "tosa."):
         rare = ["func.func(tosa-optional-decompositions)"] if ops["tosa.transpose_conv2d"] else []
         run_passes(module, *rare, _TOSA, verify=True)
-    run_passes(module, "affine-expand-index-ops", "lower-affine", "convert-elementwise-to-linalg")
+    run_passes(module, "lower-affine", "convert-elementwise-to-linalg")
 
 
 def _fill_if_large(constant: ir.Operation) -> None:
