@@ -160,15 +160,15 @@ void bindTools(nb::module_ &m) {
   m.def("parse_opt_flags", [](const std::vector<std::string> &arguments, nb::handle registry) {
     return parseOptFlags(arguments, *toRegistry(registry));
   });
-  m.def("run_opt", [](nb::bytes input, const std::string &name, nb::handle object) -> nb::object {
-    std::string text(input.c_str(), input.size());
+  m.def("run_opt", [](nb::bytes input, const std::string &name, nb::handle object) {
+    std::string text(input.c_str(), input.size()), output;
     DialectRegistry *registry = toRegistry(object);
-    std::optional<std::string> output;
+    bool succeeded;
     {
       nb::gil_scoped_release released;
-      output = runOpt(text, name, *registry);
+      succeeded = runOpt(text, name, *registry, output);
     }
-    return output ? nb::object(nb::bytes(output->data(), output->size())) : nb::none();
+    return std::pair(succeeded, nb::bytes(output.data(), output.size()));
   });
 }
 

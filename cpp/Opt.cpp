@@ -22,12 +22,11 @@ mlir_mesh::parseOptFlags(const std::vector<std::string> &arguments, DialectRegis
   return {input, output};
 }
 
-std::optional<std::string> mlir_mesh::runOpt(const std::string &input, const std::string &name,
-                                             DialectRegistry &registry) {
-  std::string output;
+bool mlir_mesh::runOpt(const std::string &input, const std::string &name, DialectRegistry &registry,
+                       std::string &output) {
   llvm::raw_string_ostream stream(output);
   LogicalResult result = MlirOptMain(stream, llvm::MemoryBuffer::getMemBufferCopy(input, name),
                                      registry, MlirOptMainConfig::createFromCLOptions());
   llvm::outs().flush();
-  return succeeded(result) ? std::optional(std::move(output)) : std::nullopt;
+  return succeeded(result);
 }

@@ -17,8 +17,8 @@ namespace mlir_mesh {
 std::pair<std::optional<std::string>, std::string>
 parseOptFlags(const std::vector<std::string> &arguments, mlir::DialectRegistry &registry);
 
-/// Does to `input` what the flags say. Prints diagnostics, and returns the output unless it failed.
-std::optional<std::string> runOpt(const std::string &input, const std::string &name,
-                                  mlir::DialectRegistry &registry);
+/// Does to `input` what the flags say, and prints diagnostics. Returns whether it succeeded.
+bool runOpt(const std::string &input, const std::string &name, mlir::DialectRegistry &registry,
+            std::string &output);
 
 } // namespace mlir_mesh

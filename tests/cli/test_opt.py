@@ -108,3 +108,15 @@ def test_bad_arguments_give_a_message(opt, flags, message):
 
 def test_listing_needs_no_input(opt):
     assert "mesh" in opt("--show-dialects", source=b"not IR")[0].split(",")
+
+
+def test_the_parts_that_did_not_fail_are_printed(opt):
+    flags = "--split-input-file", "--mlir-disable-threading", "--mesh-simplify"
+    output, _ = opt(*flags, source=INVALID + b"// -----\n" + SOURCE, status=1)
+    assert "arith.constant 2" in output
+
+
+def test_the_hosts_propagation_has_a_name_of_its_own(opt):
+    flags = "--pass-pipeline=builtin.module(func.func(shard-sharding-propagation))"
+    _, errors = opt(flags, "--dump-pass-pipeline", source=b"")
+    assert "sharding-propagation" in errors and "mesh-sharding" not in errors

@@ -1,5 +1,6 @@
 import pytest
 from mlir import ir
+from mlir.passmanager import PassManager
 
 from mlir_mesh.dialect import layouts
 from mlir_mesh.dialect.attributes import tensor_type
@@ -114,3 +115,13 @@ def test_a_location_is_named_by_its_first_file_position():
         located(ir.Location.callsite(fused, [ir.Location.unknown()]), "no") == "a.py:3:4: error: no"
     )
     assert where(ir.Location.name("layer")) == "layer"
+
+
+def test_a_recorded_layout_keeps_its_private_mesh_alive():
+    module = ir.Module.parse("""
+    mesh.mesh @m(shape = 2) {sym_visibility = "private"}
+    func.func @main(%x: tensor<2xf32> {mesh.layout = #mesh.layout<@m, shape = 4, split_axes = [[0]]>}) {
+      return
+    }""")
+    PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+    assert layouts.find_mesh(module.operation, "m") == Mesh("m", (2,))

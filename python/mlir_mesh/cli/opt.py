@@ -14,6 +14,7 @@ from mlir_mesh.dialect import native
 from mlir_mesh.errors import MeshError
 
 ALIASES = {
+    "shard-sharding-propagation": "sharding-propagation",
     "sharding-propagation": "mesh-sharding-propagation",
     "test-constant-fold": "mesh-fold",
     "test-mesh-all-slice-op-lowering": "mesh-lower-all-slice",
@@ -22,7 +23,7 @@ ALIASES = {
     "test-mesh-simplifications": "mesh-simplify",
     "test-single-fold": "mesh-fold",
 }
-"""The names of passes in LLVM's tests of the dialect."""
+"""The names of passes in LLVM's tests, and one for the host's pass that they hide."""
 
 _NAMES = "|".join(ALIASES)
 _FLAG = re.compile(rf"(^--?)({_NAMES})(?==|$)")
@@ -59,15 +60,13 @@ def main() -> int:
     try:
         arguments = _without_aliases(_load_plugins(sys.argv[1:]))
         source, target = native.parse_opt_flags(["mesh-opt", *arguments])
-        if source is None:
-            output = native.run_opt(b"", "")
-        else:
-            output = native.run_opt(read_ir(source), display_name(source))
-        if output is None:
-            return 1
-        with writing(target) as file:
-            file.write(output)
+        data = b"" if source is None else read_ir(source)
+        succeeded, output = native.run_opt(data, display_name(source or "-"))
+        # With --split-input-file, lit tests read the parts that did not fail.
+        if succeeded or target == "-":
+            with writing(target) as file:
+                file.write(output)
     except MeshError as error:
         print(error, file=sys.stderr)
         return 1
-    return 0
+    return 0 if succeeded else 1

@@ -127,10 +127,10 @@ def parse_opt_flags(arguments: Sequence[str]) -> tuple[str | None, str]:
     return source, target
 
 
-def run_opt(source: bytes, name: str) -> bytes | None:
-    """Does what the flags say. Prints diagnostics, and returns the output unless it failed."""
-    output: bytes | None = _shim.run_opt(source, name, get_dialect_registry())
-    return output
+def run_opt(source: bytes, name: str) -> tuple[bool, bytes]:
+    """Does what the flags say, and prints diagnostics. Returns its success and its output."""
+    succeeded, output = _shim.run_opt(source, name, get_dialect_registry())
+    return succeeded, output
 
 
 def snapshot(func_op: ir.Operation, open_names: Any) -> Any:

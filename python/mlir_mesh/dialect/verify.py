@@ -164,7 +164,7 @@ def _mesh(subject: Subject) -> None:
 @_verifies("cluster")
 def _cluster(subject: Subject) -> None:
     fields = subject.fields
-    if fields.keys() & {"shape", "rank", "dim_sizes"} - {"shape"} and "shape" in fields:
+    if "shape" in fields and fields.keys() & {"rank", "dim_sizes"}:
         raise Invalid("a cluster that has a shape takes no rank or dim_sizes")
     sizes = fields.get("shape") or [size or None for size in fields.get("dim_sizes", ())]
     rank = fields.get("rank", len(fields.get("shape", ())))
@@ -196,8 +196,8 @@ def _check_result_count(op: ir.Operation, expected: int) -> None:
 def _check_operand_count(name: str, static: Sequence[int | None], given: int) -> None:
     expected = static.count(None)
     if given != expected:
-        raise Invalid(f"{name} has {counted(expected, 'dynamic entry', 'dynamic entries')}, "
-                      f"but is given {counted(given, 'value')}")  # fmt: skip
+        entries = counted(expected, "dynamic entry", "dynamic entries")
+        raise Invalid(f"{name} has {entries}, but is given {counted(given, 'value')}")
 
 
 def _check_device(name: str, coordinates: Sequence[int | None], sizes: Sequence[int]) -> None:

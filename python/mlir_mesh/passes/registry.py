@@ -7,6 +7,7 @@ import enum
 import functools
 import inspect
 import re
+import traceback
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -88,7 +89,9 @@ class Pass:
         except MeshError as error:
             emit_error(str(error), op.location)
         except BaseException as error:
-            emit_error(f"{self.name} failed: {type(error).__name__}: {error}", op.location)
+            *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+            reason = f"{type(error).__name__}: {error} (at {frame.f_code.co_filename}:{line})"
+            emit_error(f"{self.name} failed: {reason}", op.location)
             if isinstance(error, KeyboardInterrupt):
                 _thread.interrupt_main()
         else:

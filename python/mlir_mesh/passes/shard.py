@@ -103,9 +103,9 @@ def _permute_as_shift(op: ir.Operation) -> Replacement:
 @_making_portable.on("mesh.shard_shape")
 def _device_as_coordinates(op: ir.Operation) -> Replacement:
     fields = native.fields(op)
-    first_device, *_ = fields["operandSegmentSizes"]
+    dim_values, *_ = fields["operandSegmentSizes"]
     values = list(op.operands)
-    sharding = defining_op(values[first_device], "mesh.sharding")
+    sharding = defining_op(values[dim_values], "mesh.sharding")
     if sharding is None or len(fields["device"]) > 1:
         return None
     mesh = find_mesh(op, native.fields(sharding)["mesh"])

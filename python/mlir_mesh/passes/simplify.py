@@ -6,7 +6,9 @@ and only where the earlier op has no other user, so none is ever repeated.
 
 from __future__ import annotations
 
-from mlir import ir
+from collections.abc import Sequence
+
+from mlir import ir, rewrite
 
 from mlir_mesh.dialect import native, ops
 from mlir_mesh.dialect.attributes import defining_op
@@ -90,17 +92,16 @@ def _reduce_once(op: ir.Operation) -> Replacement:
     left, right = (_feeder(op, "mesh.all_reduce", operand) for operand in (0, 1))
     if left is None or right is None:
         return None
-    fields, others = (
-        {**f, "mesh_axes": sorted(f["mesh_axes"])} for f in map(_fields, (left, right))
-    )
-    inputs, type_ = [left.operands[0], right.operands[0]], op.result.type
-    if fields != others or fields["reduction"] not in _COMMUTES_WITH[op.name]:
+    first, second = _fields(left), _fields(right)
+    mesh, axes, kind = first["mesh"], first["mesh_axes"], first["reduction"]
+    if (mesh, set(axes), kind) != (second["mesh"], set(second["mesh_axes"]), second["reduction"]):
         return None
-    if any(value.type != type_ for value in inputs):
+    inputs, type_ = [left.operands[0], right.operands[0]], op.result.type
+    if kind not in _COMMUTES_WITH[op.name] or any(value.type != type_ for value in inputs):
         return None
     # No flags: what they promise of the reduced values need not hold of each device's.
     local = ir.Operation.create(op.name, [type_], inputs).result
-    return [ops.all_reduce(local, fields["mesh"], _fields(left)["mesh_axes"], fields["reduction"])]
+    return [ops.all_reduce(local, mesh, axes, kind)]
 
 
 @simplification.on("mesh.all_reduce")
@@ -117,9 +118,11 @@ def _merge_reductions(op: ir.Operation) -> Replacement:
     return _as_result(op, ops.all_reduce(source, first["mesh"], sorted(axes), kind, result=result))
 
 
-def _reduce_scatter(op: ir.Operation, source: ir.Value, *arguments: object) -> ir.Value:
+def _reduce_scatter(
+    op: ir.Operation, source: ir.Value, mesh: str, axes: Sequence[int], dim: int, kind: str
+) -> ir.Value:
     """A reduce_scatter of `source` in the element type of op's result."""
-    value = ops.reduce_scatter(source, *arguments)  # type: ignore[arg-type]
+    value = ops.reduce_scatter(source, mesh, axes, dim, kind)
     value.set_type(_converting(value, op))
     return value
 
@@ -252,8 +255,6 @@ def _static_sizes(op: ir.Operation) -> Replacement:
 @register_pass("mesh-simplify")
 def simplify(op: ir.Operation) -> None:
     """Merges collectives, drops needless ones, and folds static mesh sizes."""
-    from mlir import rewrite
-
     patterns = rewrite.RewritePatternSet(op.context)
     simplification.add_to(patterns)
     config = rewrite.GreedyRewriteConfig()
