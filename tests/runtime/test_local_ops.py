@@ -324,7 +324,7 @@ def test_loops_made_of_branches(check):
         ("%r = tensor.empty(%b) : !r", [INTEGERS, -2], "negative or too large"),
         ("%r = tensor.empty(%b) : !r", [INTEGERS, 2**50], "out of memory: the limit is"),
         ("%s = tensor.cast %a : !a to tensor<99xi32> %r = tensor.cast %s : tensor<99xi32> to !r", [INTEGERS], "does not have the size of tensor<99xi32>"),
-        ("%s = tensor.from_elements %b : tensor<1xindex> %r = tensor.reshape %a(%s) : (!a, tensor<1xindex>) -> !r", [INTEGERS, 13], "the new shape does not fit"),
+        ("%s = tensor.from_elements %b, %b : tensor<2xindex> %r = tensor.reshape %a(%s) : (!a, tensor<2xindex>) -> !r", [X, 5], "the new shape does not fit"),
         ("%r = func.call @main(%a) : (!a) -> !r %q = func.call @main(%r) : (!a) -> !r", [INTEGERS], "nested too deeply"),
     ],
 )  # fmt: skip

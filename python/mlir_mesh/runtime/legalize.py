@@ -50,8 +50,8 @@ def to_linalg(module: ir.Module, ops: Ops) -> None:
         with before(op):
             replace(op, [_bitcast(op.operands[0], op.result.type)])
     for op in ops["arith.constant"]:
-        _fill_if_large(op)
         _inline_boolean_resource(op)
+        _fill_if_large(op)
     for name, steps in _DECOMPOSITIONS.items():
         if ops[name]:
             match = f'%op = transform.structured.match ops{{["{name}"]}} in %root : (!op) -> !op'
