@@ -25,9 +25,10 @@ template <typename Body> Error call(const char *name, Body body) {
     nb::object table = nb::module_::import_("mlir_mesh.dialect.native").attr("hooks");
     return nb::cast<Error>(body(nb::object(table[name])));
   } catch (nb::python_error &error) {
-    if (error.matches(PyExc_KeyboardInterrupt))
-      PyErr_SetInterrupt();
-    return error.what();
+    if (!error.matches(PyExc_KeyboardInterrupt))
+      return error.what();
+    PyErr_SetInterrupt();
+    return "KeyboardInterrupt";
   } catch (const std::exception &error) {
     return error.what();
   }

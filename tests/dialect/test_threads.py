@@ -145,3 +145,25 @@ def test_nothing_keeps_a_context_alive(run_python):
         print(ir.Context._get_live_count())
     """
     assert run_python(PRELUDE, script).split() == ["0"]
+
+
+@pytest.mark.parametrize("how", ['"interrupted"', '"func.func(interrupted)"', "interrupted"])
+def test_ctrl_c_stops_a_pipeline_without_a_crash(run_python, how):
+    script = f"""
+        import os, signal
+
+        @mlir_mesh.register_pass
+        def interrupted(op):
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.1)
+
+        with ir.Context():
+            module, manager = ir.Module.parse(functions(2)), PassManager()
+            manager.add({how})
+            try:
+                manager.run(module.operation)
+                time.sleep(1)
+            except (KeyboardInterrupt, ir.MLIRError) as error:
+                print(type(error).__name__, error)
+    """
+    assert "KeyboardInterrupt" in run_python(PRELUDE, script)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import enum
 import functools
 import inspect
@@ -72,7 +71,7 @@ class Pass:
         op = op.operation
         if host_pass is None:
             self._run(op, options)
-        elif not self._try(op, options):
+        elif not self._try(op, options, caught=BaseException):
             host_pass.signal_pass_failure()
 
     def _run(self, op: ir.Operation, options: dict[str, object]) -> None:
@@ -82,18 +81,22 @@ class Pass:
             with target.context, target.location:
                 self.function(target, **options)
 
-    def _try(self, op: ir.Operation, options: dict[str, object]) -> bool:
-        """Nothing may unwind through MLIR, so every exception becomes a diagnostic."""
+    def _try(
+        self, op: ir.Operation, options: dict[str, object], caught: type[BaseException]
+    ) -> bool:
+        """Turns an exception into a diagnostic.
+
+        Nothing may unwind through MLIR. The shim stops the rest, and passes Ctrl-C on; the host's
+        `PassManager.add` stops nothing.
+        """
         try:
             self._run(op, options)
         except MeshError as error:
             emit_error(str(error), op.location)
-        except BaseException as error:
+        except caught as error:
             *_, (frame, line) = traceback.walk_tb(error.__traceback__)
             reason = f"{type(error).__name__}: {error} (at {frame.f_code.co_filename}:{line})"
             emit_error(f"{self.name} failed: {reason}", op.location)
-            if isinstance(error, KeyboardInterrupt):
-                _thread.interrupt_main()
         else:
             return True
         return False
@@ -175,4 +178,4 @@ def check_options(name: str, given: TextOptions) -> str | None:
 @native.hook
 def run_pass(name: str, given: TextOptions, op: ir.Operation) -> str | None:
     registered = _passes[name]
-    return None if registered._try(op, registered._parse(given)) else ""
+    return None if registered._try(op, registered._parse(given), caught=Exception) else ""
