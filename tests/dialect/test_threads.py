@@ -163,7 +163,7 @@ def test_ctrl_c_stops_a_pipeline_without_a_crash(run_python, how):
             try:
                 manager.run(module.operation)
                 time.sleep(1)
-            except (KeyboardInterrupt, ir.MLIRError) as error:
+            except BaseException as error:  # Its class depends on where the host meets it.
                 print(type(error).__name__, error)
     """
     assert "KeyboardInterrupt" in run_python(PRELUDE, script)
