@@ -66,13 +66,20 @@ def test_llama_matches_pytorch_on_eight_ranks(llama, tmp_path, optimize):
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["out0"], data["out0"], atol=1e-4)
 
 
-def test_a_token_out_of_range_ends_the_job(llama, tmp_path):
-    data = dict(np.load(LLAMA / "data.npz"))
-    data["arg0"][-1, -1] = 10**6
-    done = run_on(8, llama, as_folder(data, tmp_path), tmp_path / "out.npz")
-    assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert done.stderr.count("an assertion failed") == 1
-    assert "spmd.mlir:" in done.stderr and "error: device " in done.stderr
+def test_a_fault_on_one_rank_ends_the_job_with_one_message(tmp_path):
+    program = tmp_path / "spmd.mlir"
+    program.write_text("""mesh.mesh @m(shape = ?)
+func.func @main(%fine: i1, %x: tensor<f32>) -> tensor<f32> {
+  cf.assert %fine, "token out of range"
+  %y = mesh.all_reduce %x on @m mesh_axes = [0] : tensor<f32> -> tensor<f32>
+  return %y : tensor<f32>
+}""")
+    inputs = as_folder({"arg0": np.array([True, False]), "arg1": np.float32([1, 2])}, tmp_path)
+    done = run_on(2, program, inputs, tmp_path / "out.npz")
+    assert done.returncode == 1
+    assert (
+        done.stderr == f"{program}:3:3: error: device 1: an assertion failed: token out of range\n"
+    )
     assert not (tmp_path / "out.npz").exists()
 
 

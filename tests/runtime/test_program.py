@@ -197,6 +197,7 @@ def in_main(body, shape="2"):
         (in_main("%e = tensor.empty() : tensor<2xf32>\nmesh.all_reduce %e on @m mesh_axes = [0] reduction = generic : tensor<2xf32> -> tensor<2xf32>"), "-:4:1: error: a reduction of kind generic cannot run"),
         (in_main("%i = mesh.process_linear_index on @m : index", "1024x1024"), "1,048,576 devices, and the simulator's limit is 4,096"),
         (identity("tensor<1000000x1000000x1000xf32>"), "GiB, over the limit of"),
+        ("mesh.mesh @m(shape = 2) func.func @main(%x: tensor<?x9000000xf32> {mesh.layout = #mesh.layout<@m, shape = 9000000x9000000, split_axes = [[0], []], sharded_dims_offsets = [0, 1, 9000000]>}) { return }", "over the simulator's limit"),
         ("memref.global @g : memref<i32> = dense<0> func.func @main() { %g = memref.get_global @g : memref<i32> return }", "mutable global"),
         ("func.func private @f()", "no public function"),
     ],

@@ -13,8 +13,8 @@ from ..dialect.diagnostics import located
 from ..dialect.layouts import entry_function, read_mesh, read_signature
 from ..errors import RunError
 from ..passes.upgrade import upgrade
-from ..sharding.layout import Layout, Mesh, Shape
-from .device import machine_memory
+from ..sharding.layout import Layout, Mesh, Shape, nominal
+from .device import memory_limit
 from .editing import Ops, blaming
 from .entry import isolate, wrap
 from .guards import check_types
@@ -22,7 +22,7 @@ from .host import HostCalls
 from .kernel import Kernel
 from .lowering import SAME_EVERYWHERE, lower_mesh_ops
 from .meshes import launch_shapes
-from .values import ArrayType
+from .values import ArrayType, bytes_text
 
 SIMULATED_DEVICES = 4096
 
@@ -35,6 +35,21 @@ class Port(NamedTuple):
     name: str
     type: ArrayType
     layout: Layout | None
+
+    @property
+    def whole(self) -> ArrayType:
+        return self.type._replace(shape=self.layout.shape) if self.layout else self.type
+
+
+class Target(NamedTuple):
+    """What to compile, and for what."""
+
+    entry: str | None
+    mesh: Sequence[int] | None
+    optimize: bool
+    ranks: int | None
+    """The number of MPI ranks, or None for the simulator."""
+    processes_here: int
 
 
 class Compiled(NamedTuple):
@@ -52,17 +67,10 @@ class Compiled(NamedTuple):
     """The bytes that a device may hold."""
 
 
-def compile_module(
-    module: ir.Module | ir.Operation,
-    entry: str | None,
-    sizes: Sequence[int] | None,
-    optimize: bool,
-    ranks: int | None,
-) -> Compiled:
-    """Compiles for `ranks` MPI ranks, or for the simulator.
-
-    The work is done on a copy in a context of its own, so the caller's does not grow.
-    """
+def compile_module(module: ir.Module | ir.Operation, target: Target) -> Compiled:
+    """Works on a copy in a context of its own, so that the caller's does not grow."""
+    if not hasattr(module, "operation") or module.operation.name != "builtin.module":
+        raise RunError(f"only an MLIR module can run, not a {type(module).__name__}")
     context = ir.Context(load_on_create_dialects=[*_DIALECTS, "tensor", "mesh"])
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = module.context.allow_unregistered_dialects
@@ -79,7 +87,7 @@ def compile_module(
         stream = io.BytesIO()
         module.operation.write_bytecode(stream)
         with context, ir.Location.unknown():
-            return _compile(ir.Module.parse(stream.getvalue()), entry, sizes, optimize, ranks)
+            return _compile(ir.Module.parse(stream.getvalue()), target)
     except ir.MLIRError as error:
         first = error.error_diagnostics[:1]
         errors += [located(found.location, f"cannot run: {found.message}") for found in first]
@@ -91,13 +99,8 @@ def compile_module(
         handler.detach()
 
 
-def _compile(
-    module: ir.Module,
-    name: str | None,
-    sizes: Sequence[int] | None,
-    optimize: bool,
-    ranks: int | None,
-) -> Compiled:
+def _compile(module: ir.Module, target: Target) -> Compiled:
+    name, sizes, optimize, ranks, processes_here = target
     upgrade(module.operation)
     with blaming(module.operation):
         function = entry_function(module, name)
@@ -113,8 +116,10 @@ def _compile(
     shapes = launch_shapes(meshes, sizes, ranks)
     devices = math.prod(shapes[meshes[0].name]) if meshes and (signature or spmd) else 1
     _check_devices(devices, ranks)
-    budget = machine_memory() // (1 if ranks else devices)
+    budget = memory_limit() // (processes_here if ranks else devices)
     check_types(ops, budget)
+    if ranks is None:
+        _check_wholes(arguments + results, entry)
     _refuse_state(ops)
     host = HostCalls(module)
     lower_mesh_ops(module, ops, shapes, host)
@@ -154,9 +159,19 @@ def _check_devices(devices: int, ranks: int | None) -> None:
         )
 
 
+def _check_wholes(ports: Sequence[Port], entry: ir.Operation) -> None:
+    size = sum([port.type.dtype.itemsize * nominal(port.whole.shape, guess=0) for port in ports])
+    if size > memory_limit():
+        message = (
+            f"the arguments and results take {bytes_text(size)}, over the simulator's limit of "
+            f"{bytes_text(memory_limit())} (half of this machine's memory)"
+        )
+        raise RunError(located(entry, message))
+
+
 def _refuse_state(ops: Ops) -> None:
     """Simulated devices share one copy of the code, and so would share a global."""
-    for op in ops["memref.global"] + ops["ml_program.global"]:
-        constant = "constant" in op.attributes if op.name == "memref.global" else None
-        if constant is False or "is_mutable" in op.attributes:
-            raise RunError(located(op, "a program with a mutable global cannot run"))
+    mutable = [op for op in ops["memref.global"] if "constant" not in op.attributes]
+    mutable += [op for op in ops["ml_program.global"] if "is_mutable" in op.attributes]
+    if mutable:
+        raise RunError(located(mutable[0], "a program with a mutable global cannot run"))

@@ -38,8 +38,9 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def machine_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def memory_limit() -> int:
+    """The bytes for all devices on this machine. The other half is for the caller's arrays."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 class Device:

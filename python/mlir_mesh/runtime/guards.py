@@ -55,7 +55,7 @@ def _fault(type_: ir.Type, budget: int) -> str | None:
     if size > budget:
         return (
             f"{type_} takes {bytes_text(size)}, over the limit of {bytes_text(budget)} a device "
-            "(this machine's memory, divided among the devices that it runs)"
+            "(half of this machine's memory, divided among the devices on it)"
         )
     return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 
 from ..errors import RunError
@@ -23,10 +24,12 @@ def launch_shapes(
         static = [math.prod(mesh.shape) for mesh in meshes if DYNAMIC not in mesh.shape]
         shape = _complete(first, static[0] if static else devices, [])
     else:
-        shape = tuple(sizes)
+        try:
+            shape = tuple(map(operator.index, sizes))
+        except TypeError:
+            raise RunError(f"`mesh` must be a sequence of integers, not {sizes!r}") from None
         if len(shape) != len(first.shape) or not all(
-            isinstance(size, int) and size > 0 and declared in (DYNAMIC, size)
-            for declared, size in zip(first.shape, shape)
+            size > 0 and declared in (DYNAMIC, size) for declared, size in zip(first.shape, shape)
         ):
             raise RunError(f"{_text(first)} cannot have the shape {shape_text(shape)}")
     found = [size for declared, size in zip(first.shape, shape) if declared == DYNAMIC]

@@ -13,7 +13,7 @@ from mlir import ir
 from ..errors import RunError
 from ..sharding import tiles
 from ..sharding.reductions import Array
-from .compiler import Port, compile_module
+from .compiler import Port, Target, compile_module
 from .device import Device
 from .host import Frame
 from .simulator import Simulator
@@ -64,7 +64,8 @@ class Program:
             self._cluster = Ranks(comm)
         with self._cluster.together():
             ranks = None if comm is None else comm.size
-            compiled = self._compiled = compile_module(module, entry, mesh, optimize, ranks)
+            target = Target(entry, mesh, optimize, ranks, self._cluster.processes_here)
+            compiled = self._compiled = compile_module(module, target)
         indices = range(compiled.devices) if comm is None else [comm.rank]
         self._devices = [Device(index, compiled.budget, not optimize) for index in indices]
         self._optimize = optimize
@@ -125,7 +126,7 @@ class Program:
         """For each argument its whole array, or a list with an array a device."""
         accepted: list[Any] = []
         for port, value in self._paired(values):
-            type_ = port.type._replace(shape=port.layout.shape) if port.layout else port.type
+            type_ = port.whole
             stacked = isinstance(value, list | tuple) or np.ndim(value) == len(type_.shape) + 1
             if self._compiled.by_device and stacked:
                 _require_one_each(port, value, self.devices)
@@ -190,5 +191,5 @@ def _for_kernel(tile: Array, port: Port) -> Array:
 def _naming(port: Port) -> Iterator[None]:
     try:
         yield
-    except RunError as error:
+    except (RunError, MemoryError) as error:
         raise RunError(f"{port.name}: {error}") from None
