@@ -87,6 +87,19 @@ def test_dynamic_slices(check, start, size):
     check(body, [X, start, size, np.full((4, size), 7, np.float32)], expected, dynamic=True)
 
 
+def test_slices_that_drop_one_of_several_unit_dimensions(check):
+    x = normal(4, 4, 6)
+    body = """%row = tensor.extract_slice %a[%c1, 2, 0] [1, 1, 6] [2, 1, 1] : !a to tensor<1x6xf32>
+        %some = tensor.extract_slice %a[3, 0, 5] [1, %b, 1] [1, 1, 1] : !a to tensor<?xf32>
+        %one = tensor.extract_slice %a[%c1, 1, 1] [1, 1, 1] [1, 1, 1] : !a to tensor<f32>
+        %p = tensor.insert_slice %row into %a[%c0, 0, 0] [1, 1, 6] [3, 1, 1] : tensor<1x6xf32> into !a
+        %q = tensor.insert_slice %some into %p[2, 2, 0] [1, 1, %b] [1, 1, 2] : tensor<?xf32> into !a
+        %r = tensor.insert_slice %one into %q[3, 3, 3] [1, 1, 1] [1, 1, 1] : tensor<f32> into !a"""
+    expected = x.copy()
+    expected[0, 0], expected[2, 2, ::2], expected[3, 3, 3] = x[1, 2], x[3, :3, 5], x[1, 1, 1]
+    check(body, [x, 3], expected)
+
+
 def test_tensors_built_from_scalars(check):
     check("%r = tensor.splat %zero[%a] : !r", [3], np.zeros(3, np.float32), dynamic=True)
     body = """%r = tensor.generate %a { ^bb0(%i: index):

@@ -71,6 +71,7 @@ class Kernel:
         guards.add_guards(ops)
         legalize.poll_in_loops(ops)
         legalize.keep_expm1_precise(ops)
+        legalize.keep_rank_in_slices(ops)
         legalize.reshape_dynamic_expansions(ops)
         if optimize:
             fuse(module, host)

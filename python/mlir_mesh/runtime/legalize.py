@@ -86,6 +86,38 @@ def _inline_boolean_resource(constant: ir.Operation) -> None:
             constant.attributes["value"] = ir.DenseElementsAttr.get(bits, type=type_)
 
 
+def keep_rank_in_slices(ops: Ops) -> None:
+    """The host aborts when it canonicalizes a view that drops one of several dimensions of size 1."""
+    for op in ops["tensor.extract_slice"]:
+        part = op.result
+        if groups := _kept_rank(op, part.type):
+            type_ = part.type
+            part.set_type(groups[0])
+            with ir.InsertionPoint.after(op), op.location:
+                reduced = tensor.collapse_shape(type_, part, groups[1])
+            part.replace_all_uses_except(reduced, reduced.owner.operation)
+    for op in ops["tensor.insert_slice"]:
+        part = op.operands[0]
+        if groups := _kept_rank(op, part.type):
+            type_, sizes = groups[0], list(op.opview.sizes)
+            with before(op):
+                op.operands[0] = tensor.expand_shape(type_, part, groups[1], sizes, type_.shape)
+            ops["tensor.expand_shape"].append(op.operands[0].owner.operation)
+
+
+def _kept_rank(slice_: ir.Operation, part: ir.Type) -> tuple[ir.Type, ir.Attribute] | None:
+    """For a slice that drops dimensions: its type if it did not, and how those group into `part`."""
+    sizes = list(slice_.attributes["static_sizes"])
+    if len(sizes) == part.rank:
+        return None
+    groups: list[list[int]] = [[] for _ in part.shape]
+    kept = 0
+    for dim, size in enumerate(sizes if groups else ()):
+        kept += kept < part.rank and size == part.shape[kept]
+        groups[max(kept - 1, 0)].append(dim)
+    return ir.RankedTensorType.get(sizes, part.element_type), ir.Attribute.parse(str(groups))
+
+
 def reshape_dynamic_expansions(ops: Ops) -> None:
     """The host works out an expansion's sizes by division, and aborts where two are dynamic."""
     for op in ops.pop("tensor.expand_shape", ()):
