@@ -16,13 +16,6 @@ from ..sharding.layout import DYNAMIC, Layout
 from .program import ANNOTATES, COMPUTES, Maker, Program
 
 
-def after_definition(value: ir.Value) -> ir.InsertionPoint:
-    owner = value.owner
-    if isinstance(owner, ir.Block):
-        return ir.InsertionPoint.at_block_begin(owner)
-    return ir.InsertionPoint.after(owner)
-
-
 class Extents:
     def __init__(self, program: Program, build: Builder, homes: dict[int, Layout]) -> None:
         self._program, self.build, self._homes = program, build, homes
@@ -75,7 +68,7 @@ class Extents:
         if split.offsets:
             return split.offsets[-1]
         lead = split.factors[0][1]
-        with build.tentatively(after_definition(tile)):
+        with build.tentatively(build.after(tile)):
             real = size = build.sub(build.dim(tile, dim), sum(split.halo))
             if lead:
                 own = build.value("arith.index_cast", build.i64, build.of(real))

@@ -14,7 +14,6 @@ from ..rules.emit.devices import Builder
 from ..sharding.graph import FREE, Choice
 from ..sharding.layout import Layout, Mesh
 from ..sharding.rule import UNNAMED_REDUCTIONS
-from .extents import after_definition
 from .program import ANNOTATES, RETURNS, Program
 
 
@@ -45,8 +44,7 @@ def write_annotations(program: Program, choice: Choice, declare: Callable[[Mesh]
     for value, layout in homes.items():
         if value not in said and layout.kind not in UNNAMED_REDUCTIONS:
             tensor = snapshot.value(value)
-            build.ip = build.prologue if value in graph.arguments else after_definition(tensor)
-            build.loc = tensor.location
+            build.ip, build.loc = build.after(tensor), tensor.location
             made = annotated[value] = annotate(tensor, layout)
             tensor.replace_all_uses_except(made, made.owner.operation)
 

@@ -13,6 +13,9 @@ from .registry import builtin
 from .site import Site
 from .tosa import is_float, with_scalars
 
+_PARALLEL = Factor(static=True)
+"""The host cannot lower most of these ops on dynamic shapes."""
+
 
 def _numbers(op: ir.Operation, name: str) -> list[int]:
     return list(ir.DenseI64ArrayAttr(op.attributes[name]))
@@ -22,14 +25,14 @@ def _image(op: ir.Operation, kernel: Sequence[int], slides: bool) -> tuple[list[
     """The batch's and the spatial factors, and the input's dimensions but for the last."""
     count = len(kernel)
     if not slides or DYNAMIC in kernel:
-        return [Factor(), *[WHOLE] * count], ((0,), *[()] * count)
+        return [_PARALLEL, *[WHOLE] * count], ((0,), *[()] * count)
     dilations = _numbers(op, "dilation") if "dilation" in op.attributes else [1] * count
     steps = zip(_numbers(op, "stride"), _numbers(op, "pad")[::2], dilations, kernel)
     windows = [
         Window(1 + dim, stride, -before, dilation * (size - 1) + 1)
         for dim, (stride, before, dilation, size) in enumerate(steps)
     ]
-    return [Factor()] * (1 + count), ((0,), *windows)
+    return [_PARALLEL] * (1 + count), ((0,), *windows)
 
 
 def _local(site: Site) -> None:
@@ -61,9 +64,9 @@ def convolution(op: ir.Operation) -> Rule | None:
     kernel, direct = shape_of(op.operands[1])[1:-1], op.name != "tosa.transpose_conv2d"
     factors, image = _image(op, kernel, direct and is_float(op))
     out, into = (len(factors),), (len(factors) + 1,)
-    inner = Factor(role="reduced", uneven="neutral" if is_float(op) else "refuse")
+    inner = Factor(None, "reduced", "neutral" if is_float(op) else "refuse", static=True)
     return Rule(
-        (*factors, Factor(), inner if is_number(element_of(op.result)) else WHOLE),
+        (*factors, _PARALLEL, inner if is_number(element_of(op.result)) else WHOLE),
         with_scalars(op, (*image, into), (out, *[()] * len(kernel), into), _bias(op, out)),
         _result(len(kernel), out),
         reductions=("sum",),
@@ -80,7 +83,7 @@ def depthwise(op: ir.Operation) -> Rule | None:
         return None
     factors, image = _image(op, shape_of(op.operands[1])[:2], is_float(op))
     return Rule(
-        (*factors, Factor(), Factor()),
+        (*factors, _PARALLEL, _PARALLEL),
         with_scalars(op, (*image, (3,)), ((), (), (3,), (4,)), _bias(op, (3, 4))),
         _result(2, (3, 4)),
         contraction=True,
@@ -98,4 +101,4 @@ def pooling(op: ir.Operation) -> Rule:
         slides = "nan_mode" not in op.attributes or "IGNORE" not in str(op.attributes["nan_mode"])
     factors, image = _image(op, _numbers(op, "kernel"), slides and is_float(op))
     operands = with_scalars(op, (*image, (3,)))
-    return Rule((*factors, Factor()), operands, _result(2, (3,)), local=_local, fill=_fill)
+    return Rule((*factors, _PARALLEL), operands, _result(2, (3,)), local=_local, fill=_fill)

@@ -207,7 +207,7 @@ def _undecorated(source: Layout, target: Layout, permutes: bool) -> Route:
     groups, clashes = [], []
     for dim, (held, wanted) in enumerate(zip(source.dims, target.dims)):
         pair = ((held,), (wanted,)) if held is wanted else common_factors(mesh, held, wanted)
-        if pair is None or not _padded_alike(mesh, pair[0][0], pair[1][0]):
+        if pair is None or not all(_padded_alike(mesh, *parts) for parts in zip(*pair)):
             clashes.append(dim)
             continue
         groups.append(len(pair[0]))

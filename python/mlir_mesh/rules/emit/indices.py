@@ -45,6 +45,14 @@ class Indices:
     ) -> ir.Value:
         return self.op(name, [result], operands, 0, **attributes).result
 
+    def after(self, value: ir.Value) -> ir.InsertionPoint:
+        """The first place at which a value can be used."""
+        owner = value.owner
+        if not isinstance(owner, ir.Block):
+            return ir.InsertionPoint.after(owner)
+        entry = owner == self.prologue.block
+        return self.prologue if entry else ir.InsertionPoint.at_block_begin(owner)
+
     @contextmanager
     def at(self, ip: ir.InsertionPoint) -> Iterator[None]:
         outer, self.ip = self.ip, ip
