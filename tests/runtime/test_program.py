@@ -150,6 +150,25 @@ def test_recursion_declarations_and_names_from_the_c_library(parse, optimize):
     np.testing.assert_allclose(found, 2 * np.sin(np.sin(X[1])) + np.sin(X[1]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_slice_keeps_its_strides_through_a_call(parse, optimize):
+    module = parse("""!t = tensor<?x?xf32>
+    func.func private @narrow(%x: !t, %n: index) -> (!t, !t) {
+      %c2 = arith.constant 2 : index
+      %negated = arith.negf %x : !t
+      %y = tensor.extract_slice %negated[0, 0] [%c2, %n] [1, 1] : !t to !t
+      return %x, %y : !t, !t
+    }
+    func.func @main(%x: !t, %m: index, %n: index) -> (!t, !t) {
+      %y = tensor.extract_slice %x[0, 0] [%m, %m] [1, 1] : !t to !t
+      %r:2 = func.call @narrow(%y, %n) : (!t, index) -> (!t, !t)
+      return %r#0, %r#1 : !t, !t
+    }""")
+    x = np.arange(20, dtype=np.float32).reshape(4, 5)
+    same, narrow = run(module, x, 3, 2, optimize=optimize)
+    assert np.array_equal(same, x[:3, :3]) and np.array_equal(narrow, -x[:2, :2])
+
+
 def test_arrays_as_they_come(parse, tmp_path):
     program = Program(parse(column_sums()))
     np.save(tmp_path / "x.npy", X)

@@ -57,9 +57,8 @@ def wrap(entry: ir.Operation, host: HostCalls) -> None:
         for argument in block.arguments:
             if not isinstance(argument.type, ir.ShapedType):
                 _unbox(argument)
-    keep = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
-    entry.attributes["arg_attrs"] = ir.ArrayAttr.get([keep] * len(block.arguments))
     types = [argument.type for argument in block.arguments]
+    entry.attributes["arg_attrs"] = ir.ArrayAttr.get([_dense_and_constant(t) for t in types])
     entry.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
     for op in ops_by_name(entry)["func.return"]:
         with before(op):
@@ -70,6 +69,13 @@ def wrap(entry: ir.Operation, host: HostCalls) -> None:
                 host.call(_keep, [value])
             func.ReturnOp([])
         op.erase()
+
+
+def _dense_and_constant(type_: ir.Type) -> ir.Attribute:
+    layout = ir.AffineMapAttr.get(ir.AffineMap.get_identity(type_.rank))
+    return ir.DictAttr.get(
+        {"bufferization.buffer_layout": layout, "bufferization.writable": ir.BoolAttr.get(False)}
+    )
 
 
 def _unbox(argument: ir.Value) -> None:

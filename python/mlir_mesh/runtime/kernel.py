@@ -20,9 +20,10 @@ from .host import Frame, HostCalls, running
 from .optimize import fuse, keep_loops_rolled
 from .values import bytes_text
 
+# With identity layouts between functions, the host would take a view of dynamic strides for dense.
 _BUFFERIZE = (
     "one-shot-bufferize{allow-return-allocs-from-loops bufferize-function-boundaries "
-    "function-boundary-type-conversion=identity-layout-map buffer-alignment=0}"
+    "function-boundary-type-conversion=fully-dynamic-layout-map buffer-alignment=0}"
 )
 _FREE = ("buffer-deallocation-pipeline", "func.func(optimize-allocation-liveness)")
 _TO_LOOPS = (

@@ -87,7 +87,7 @@ def _inline_boolean_resource(constant: ir.Operation) -> None:
 
 
 def keep_rank_in_slices(ops: Ops) -> None:
-    """The host aborts when it canonicalizes a view that drops one of several dimensions of size 1."""
+    """The host aborts on canonicalizing a view that drops one of several unit dimensions."""
     for op in ops["tensor.extract_slice"]:
         part = op.result
         if groups := _kept_rank(op, part.type):
@@ -106,7 +106,7 @@ def keep_rank_in_slices(ops: Ops) -> None:
 
 
 def _kept_rank(slice_: ir.Operation, part: ir.Type) -> tuple[ir.Type, ir.Attribute] | None:
-    """For a slice that drops dimensions: its type if it did not, and how those group into `part`."""
+    """The type of a slice had it dropped no dimension, and how that collapses into `part`."""
     sizes = list(slice_.attributes["static_sizes"])
     if len(sizes) == part.rank:
         return None

@@ -37,10 +37,13 @@ def run_all(
     """Waits for `jobs`, calling `tick` now and then. If interrupted, it first lets them `stop`."""
     # Events, because a Thread.join that is interrupted takes the thread for ended.
     pending: list[threading.Event] = []
+    errors: list[BaseException] = []
 
     def work(job: Callable[[], None], done: threading.Event) -> None:
         try:
             job()
+        except BaseException as error:
+            errors.append(error)
         finally:
             done.set()
 
@@ -62,3 +65,5 @@ def run_all(
         stop()
         wait()
         raise
+    if errors:
+        raise errors[0]
