@@ -20,8 +20,9 @@ struct ForwardingPattern : RewritePattern {
   LogicalResult matchAndRewrite(Operation *op, PatternRewriter &rewriter) const final {
     Operation *previous = op->getPrevNode();
     SmallVector<Value> replacement;
+    // A pattern cannot fail its pass, and the bindings abort on an error from one that succeeds.
     if (hooks::Error error = hooks::canonicalize(op, replacement))
-      return op->emitError(*error);
+      return emitWarning(op->getLoc(), *error);
     if (replacement.empty())
       return failure();
     // Python builds without the rewriter, which must still hear of the new ops.

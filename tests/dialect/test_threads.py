@@ -73,6 +73,33 @@ def test_a_pool_set_later_verifies_or_gives_an_error(run_python):
     assert "call mlir_mesh.register(context)" in refused
 
 
+def test_canonicalize_warns_where_python_cannot_be_called(run_python):
+    script = """
+        pool, context = ir.ThreadPool(), ir.Context()
+        context.set_thread_pool(pool)
+        with context, context.attach_diagnostic_handler(lambda each: print(each.message) or True):
+            run("func.func(canonicalize)", ir.Module.parse(functions(4)))
+    """
+    assert "call mlir_mesh.register(context)" in run_python(PRELUDE, script)
+
+
+def test_an_exception_in_a_pattern_becomes_a_diagnostic(run_python):
+    script = """
+        from mlir_mesh.dialect import canonicalize
+        canonicalize.find_mesh = lambda *arguments: 1 / 0
+        with ir.Context() as context:
+            module = ir.Module.parse(functions(2))
+            with context.attach_diagnostic_handler(lambda each: print(each.severity) or True):
+                run("func.func(canonicalize)", module)
+            try:
+                run("func.func(mesh-simplify)", module)
+            except ir.MLIRError as error:
+                print(error)
+    """
+    output = run_python(PRELUDE, script)
+    assert "WARNING" in output and "mesh-simplify failed: ZeroDivisionError" in output
+
+
 def test_a_context_made_before_the_import_can_be_registered(run_python):
     script = """
         from mlir import ir

@@ -19,7 +19,7 @@ canonicalization = Patterns()
 
 @native.hook
 def canonicalize(op: ir.Operation) -> Replacement:
-    return canonicalization.rewrite(op)
+    return canonicalization.first_match(op)
 
 
 def _unchanged(op: ir.Operation) -> Replacement:

@@ -7,9 +7,8 @@ insertion point and returns the values that replace the op's results.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from mlir import ir
+from mlir import ir, rewrite
 
 from mlir_mesh.dialect import native
 
@@ -36,7 +35,7 @@ class Patterns:
 
         return add
 
-    def rewrite(self, op: ir.Operation) -> Replacement:
+    def first_match(self, op: ir.Operation) -> Replacement:
         """Tries each pattern in turn. The caller replaces `op` with the result."""
         patterns = self._by_name.get(op.name)
         if patterns:
@@ -50,25 +49,42 @@ class Patterns:
         """Rewrites each op in `root` once, and touches nothing else."""
         for name in self._by_name:
             for op in native.find_ops(root, name):
-                if op.name == name and (values := self.rewrite(op)):
+                if op.name == name and (values := self.first_match(op)):
                     replace(op, values)
 
-    def add_to(self, pattern_set: Any) -> None:
-        """Adds these patterns to an `mlir.rewrite.RewritePatternSet`."""
-        for name in self._by_name:
-            pattern_set.add(name, self._match_and_rewrite)
+    def apply_greedily(self, root: ir.Operation) -> None:
+        """Rewrites and folds until nothing changes."""
+        errors: list[BaseException] = []
+        pattern_set, config = rewrite.RewritePatternSet(root.context), rewrite.GreedyRewriteConfig()
+        self._add(pattern_set, lambda _, error: errors.append(error))
+        config.max_iterations = -1  # No limit: each pattern leaves less to do.
+        config.use_top_down_traversal = True
+        rewrite.apply_patterns_and_fold_greedily(root, pattern_set.freeze(), config)
+        if errors:
+            raise errors[0]
 
-    def _match_and_rewrite(self, view: ir.OpView, rewriter: Any) -> bool:
-        """True means no match. Nothing may unwind through MLIR."""
-        op = view.operation
-        try:
-            values = self.rewrite(op)
-        except Exception as error:
-            native.emit(op.location, "error", f"{type(error).__name__}: {error}")
-            return True
-        if values:
-            rewriter.replace_op(op, list(values))
-        return not values
+    def add_to(self, pattern_set: rewrite.RewritePatternSet) -> None:
+        """Adds these patterns to a set of the caller's. An exception in one becomes a warning."""
+        self._add(pattern_set, lambda op, error: native.emit(op.location, "warning", repr(error)))
+
+    def _add(
+        self,
+        pattern_set: rewrite.RewritePatternSet,
+        report: Callable[[ir.Operation, BaseException], None],
+    ) -> None:
+        def failed_to_match(view: ir.OpView, rewriter: rewrite.PatternRewriter) -> bool:
+            op = view.operation
+            try:
+                values = self.first_match(op)
+            except BaseException as error:  # Nothing may unwind through MLIR.
+                report(op, error)
+                return True
+            if values:
+                rewriter.replace_op(op, list(values))
+            return not values
+
+        for name in self._by_name:
+            pattern_set.add(name, failed_to_match)
 
 
 def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:

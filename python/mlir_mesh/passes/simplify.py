@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mlir import ir, rewrite
+from mlir import ir
 
 from mlir_mesh.dialect import native, ops
 from mlir_mesh.dialect.attributes import defining_op
@@ -255,12 +255,7 @@ def _static_sizes(op: ir.Operation) -> Replacement:
 @register_pass("mesh-simplify")
 def simplify(op: ir.Operation) -> None:
     """Merges collectives, drops needless ones, and folds static mesh sizes."""
-    patterns = rewrite.RewritePatternSet(op.context)
-    simplification.add_to(patterns)
-    config = rewrite.GreedyRewriteConfig()
-    config.max_iterations = -1  # No limit: each pattern leaves less to do.
-    config.use_top_down_traversal = True
-    rewrite.apply_patterns_and_fold_greedily(op, patterns.freeze(), config)
+    simplification.apply_greedily(op)
 
 
 @register_pass("mesh-fold")
