@@ -80,6 +80,7 @@ def _functional(
 
 def _lower(function: Callable[..., list[torch.Tensor]], tensors: list[torch.Tensor]) -> str:
     import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch_mlir import fx
     from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
@@ -87,8 +88,11 @@ def _lower(function: Callable[..., list[torch.Tensor]], tensors: list[torch.Tens
         def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
             return function(*tensors)
 
-    program = torch.export.export(Stateless(), tuple(tensors))
-    program = program.run_decompositions(get_decomposition_table())
+    decompositions = {**get_decomposition_table(), torch.ops.aten.cumsum.default: _cumsum}
+    # The fused attention kernels give their results strides that do not survive decomposition.
+    with sdpa_kernel(SDPBackend.MATH):
+        program = torch.export.export(Stateless(), tuple(tensors))
+        program = program.run_decompositions(decompositions)
     if program.graph_signature.user_inputs_to_mutate:
         raise MeshError(
             "the model changes an input or a buffer in place; if it has batch normalization, "
@@ -105,6 +109,16 @@ def _lower(function: Callable[..., list[torch.Tensor]], tensors: list[torch.Tens
     return str(lowered.operation.get_asm(enable_debug_info=True))
 
 
+def _cumsum(x: torch.Tensor, dim: int, *, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A masked sum. torch-mlir would use a scan of its own dialect, which stock MLIR lacks."""
+    import torch
+
+    rows = x.reshape(x.shape or (1,)).movedim(dim, -1)
+    index = torch.arange(rows.shape[-1], device=x.device)
+    terms = torch.where(index <= index[:, None], rows[..., None, :], rows.new_zeros(()))
+    return terms.sum(-1, dtype=dtype).movedim(-1, dim).reshape(x.shape)
+
+
 def _own_frames(trace: str, torch_file: Path) -> Iterator[str]:
     """The frames in the model's own code, innermost first: the first becomes an op's location."""
     for frame in reversed(list(re.finditer(r'File "([^"]+)", line \d+.*', trace))):
@@ -113,6 +127,8 @@ def _own_frames(trace: str, torch_file: Path) -> Iterator[str]:
 
 
 def _parse(text: str, names: list[str]) -> ir.Module:
+    if found := re.search(r"= (tm_tensor\.\w+)", text):
+        raise MeshError(f"the model needs torch-mlir's own op {found[1]}, which stock MLIR lacks")
     with ir.Context.current or ir.Context():
         try:
             module = ir.Module.parse(text)
@@ -130,5 +146,5 @@ def _array(tensor: torch.Tensor) -> npt.NDArray[Any]:
     import torch
 
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy(force=True)).view(ml_dtypes.bfloat16)
+        return np.asarray(tensor.view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16))
     return np.asarray(tensor.numpy(force=True))

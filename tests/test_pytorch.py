@@ -1,0 +1,103 @@
+import runpy
+
+import numpy as np
+import pytest
+
+import mlir_mesh
+from mlir_mesh.dialect.layouts import entry_function
+from mlir_mesh.report.cost import argument_names
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("torch_mlir")
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+class Tied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(8, 8), torch.nn.Linear(8, 8, bias=False)
+        self.second.weight = self.first.weight
+        self.register_buffer("shift", torch.randn(8), persistent=False)
+
+    def forward(self, x, extras, *, scale=1.0):
+        hidden = self.first(x + extras["noise"]).relu()
+        return {"y": self.second(hidden) * scale + self.shift, "hidden": hidden, "cache": None}
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.2)])
+def test_inputs_parameters_and_buffers_become_named_arguments(dtype, tolerance):
+    torch.manual_seed(0)
+    model, x = Tied().to(dtype), torch.randn(4, 8, dtype=dtype)
+    module, arrays = mlir_mesh.from_torch(model, x, {"noise": x}, scale=3.0)
+    names = argument_names(entry_function(module))
+    assert names == ["x", "extras.noise", "first.weight", "first.bias", "shift"]
+
+    mlir_mesh.partition(module, mlir_mesh.Plan((2, 2), {"x": [0], "*.weight": [1]}))
+    # The one tensor that was passed twice must have become two arguments.
+    arrays[1] = np.zeros_like(arrays[1])
+    expected = model(x, {"noise": 0}, scale=3.0)
+    for got, key in zip(mlir_mesh.run(module, *arrays), ["y", "hidden"], strict=True):
+        wanted = expected[key].detach().float()
+        np.testing.assert_allclose(got.astype(np.float32), wanted, atol=tolerance)
+
+
+class Applies(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def attend(x):
+    heads = x.view(2, 4, 2, 3).transpose(1, 2)
+    mixed = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+    return mixed.transpose(1, 2).contiguous().view(8, 6)
+
+
+def test_running_sums_and_fused_attention_keep_their_values():
+    model = Applies(lambda x: (x.cumsum(1), (x > 0).cumsum(-1), attend(x)))
+    x = torch.linspace(0, 40, 48).sin().view(2, 4, 6)
+    module, arrays = mlir_mesh.from_torch(model, x)
+    for got, wanted in zip(mlir_mesh.run(module, *arrays), model(x), strict=True):
+        np.testing.assert_allclose(got, wanted.numpy(), atol=1e-5, strict=True)
+
+
+def test_collectives_point_at_the_models_own_source():
+    module, _ = mlir_mesh.from_torch(Tied(), torch.ones(4, 8), {"noise": 0})
+    mlir_mesh.partition(module, mlir_mesh.Plan(2, {"*.weight": [None, 0]}))
+    assert mlir_mesh.cost(module).collectives[0].location.startswith(__file__)
+
+
+def test_a_model_on_the_meta_device_needs_no_memory():
+    with torch.device("meta"):
+        module, arrays = mlir_mesh.from_torch(torch.nn.Linear(2**20, 2**20), torch.ones(2, 2**20))
+    assert arrays == []
+    assert mlir_mesh.cost(module).work == 2**41
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "message"),
+    [
+        (torch.nn.Dropout(), [torch.ones(4, 8)], r"random numbers.*model\.eval\(\)"),
+        (torch.nn.BatchNorm1d(8), [torch.ones(4, 8)], r"in place.*model\.eval\(\)"),
+        (torch.nn.Linear(3, 3), [torch.ones(4, 8)], "cannot export Linear"),
+        (torch.nn.Linear(3, 3), [], "missing a required argument: 'input'"),
+        (Applies(torch.sort), [torch.ones(4)], "tm_tensor.sort, which stock MLIR lacks"),
+        (torch.relu, [torch.ones(4)], "takes a torch.nn.Module"),
+    ],
+)
+def test_what_cannot_be_imported_is_explained(model, inputs, message):
+    with pytest.raises(mlir_mesh.MeshError, match=message):
+        mlir_mesh.from_torch(model, *inputs)
+
+
+def test_a_hugging_face_llama_matches_pytorch_on_eight_devices(pytestconfig):
+    pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    example = runpy.run_path(str(pytestconfig.rootpath / "examples/hugging_face_llama.py"))
+    spent = mlir_mesh.cost(example["module"])
+    assert spent.mesh == (2, 4)
+    assert spent.arguments["model.layers.1.self_attn.q_proj.weight"].tile == (16, 64)
+    assert list(spent.by_axes) == [(1,)]
