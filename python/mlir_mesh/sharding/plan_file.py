@@ -45,9 +45,20 @@ def _parse(path: StrPath) -> object:
         return json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         place = f"{path}:{error.lineno}:{error.colno}"
-        raise PlanError(f"{place}: error: invalid JSON: {error.msg}") from None
+        raise PlanError(f"{place}: error: invalid JSON: {_json_cause(error)}") from None
     except (ValueError, RecursionError) as error:
         raise PlanError(f"{path}: error: invalid JSON: {error}") from None
+
+
+def _json_cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not rest.strip():
+        return "the file ends too soon" if before else "the file is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments; a plan file named .toml may have them"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return f"a comma may not come before {rest[0]!r}"
+    return f"{error.msg}, at {rest.splitlines()[0][:20]!r}"
 
 
 def _toml_message(path: StrPath, message: str) -> str:

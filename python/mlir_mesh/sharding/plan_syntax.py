@@ -40,6 +40,8 @@ def as_integer(value: object) -> int | None:
     """The integer that a value is or spells. Keys in files are always text."""
     if isinstance(value, str):
         return int(value) if _DIGITS.fullmatch(value.strip()) else None
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
 
 
