@@ -67,12 +67,29 @@ def test_loops_and_calls_multiply():
         func.func private @unused(%x: {T}) {{ %y = {REDUCE}\n return }}""",
     )
     assert spent.by_kind == {"all_reduce": Total(13, 13 * 192)}
-    assert spent.exact
+    assert spent.upper_bounds == ()
+
+
+def test_a_long_chain_of_calls_needs_no_deep_stack():
+    bodies = [f"func.call @f{n}(%x) : ({T}) -> ()" for n in range(1501)] + [f"%y = {REDUCE}"]
+    chain = [
+        f"func.func private @f{n}(%x: {T}) {{ {b}\n return }}" for n, b in enumerate(bodies[1:])
+    ]
+    spent = cost_of(bodies[0], before="\n".join(chain))
+    assert (spent.bytes, spent.peak_memory) == (192, 256)
+
+
+def test_a_dynamic_slice_bounds_only_the_figures_that_it_reaches():
+    sliced = f"%s = tensor.extract_slice %x[0, 0] [%n, 4] [1, 1] : {T} to tensor<?x4xf32>\n%y = "
+    whole = cost_of(sliced + REDUCE, f"%x: {T}, %n: index")
+    part = cost_of(sliced + REDUCE.replace("8x", "?x").replace("%x", "%s"), f"%x: {T}, %n: index")
+    assert (whole.bytes, whole.upper_bounds) == (192, ("peak_memory",))
+    assert (part.bytes, part.upper_bounds) == (192, ("bytes", "peak_memory"))
 
 
 def test_a_branch_gives_an_upper_bound():
     spent = cost_of(f"scf.if %c {{ %y = {REDUCE} }}", f"%x: {T}, %c: i1")
-    assert (spent.bytes, spent.exact) == (192, False)
+    assert (spent.bytes, spent.upper_bounds) == (192, ("bytes",))
     assert "at most 192 B" in str(spent)
 
 

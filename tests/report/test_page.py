@@ -43,14 +43,16 @@ def llama(report, pytestconfig):
 def test_every_collective_links_to_its_line_and_back(llama):
     page, figures = llama
     assert page.locator("#ir a").count() == len(figures["collectives"]) > 0
-    for row in page.locator("#collectives tr[id]").all():
-        row.locator("a").first.click()
+    for row in page.locator("#collectives tbody[id]").all():
+        for more in row.locator("label").all():
+            more.click()
+        row.locator("a").last.click()
         line = page.locator("#ir a:target")
         playwright.expect(line).to_be_in_viewport()
         assert f"mesh.{row.locator('b').inner_text()} " in line.inner_text()
         assert row.locator("code").first.inner_text() in line.inner_text()
         line.click(position={"x": 5, "y": 5})
-        assert page.locator("tr:target").get_attribute("id") == row.get_attribute("id")
+        assert page.locator("tbody:target").get_attribute("id") == row.get_attribute("id")
 
 
 def test_every_argument_is_drawn_with_its_devices(llama, pytestconfig):

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from ..dialect import native
 from ..sharding.layout import DYNAMIC
+from .call_graph import callee, reached
 from .sizes import Sizes
 
 _WEIGHTLESS = frozenset({"tensor.empty", "linalg.fill", "tensor.splat"})
@@ -65,38 +65,27 @@ def peak_memory(func_op: ir.Operation | ir.OpView) -> Memory:
     """The memory that one device needs to run a function."""
     function = func_op.operation
     analysis = _Analysis()
-    sizes = analysis.sizes(function)
-    resident = analysis.held(function.regions[0].blocks[0].arguments, sizes)
+    functions, recursive = reached(function)
+    for each in reversed(functions):
+        sizes = Sizes(each)
+        if each == function:
+            resident = analysis.held(function.regions[0].blocks[0].arguments, sizes)
+        body = analysis.function(each, sizes)
     base = sum([live.bytes for live in resident])
-    body = analysis.function(function)
     return Memory(
         base + body.peak,
         base,
-        analysis.known,
+        analysis.known and not recursive,
         analysis.bounded,
         [(op, base + size) for op, size in body.timeline],
         heapq.nlargest(_LARGEST, [*resident, *body.at_peak], key=lambda live: live.bytes),
     )
 
 
-def callee(call: ir.Operation) -> ir.Operation | None:
-    """The function that a `func.call` calls, if it has a body."""
-    function = native.lookup(call, call.attributes["callee"].value)
-    return function if function is not None and len(function.regions[0].blocks) else None
-
-
 class _Analysis:
     def __init__(self) -> None:
-        self.known = True
-        self._sizes: dict[ir.Operation, Sizes] = {}
-        self._profiles: dict[ir.Operation, _Profile | None] = {}
-
-    @property
-    def bounded(self) -> bool:
-        return any(sizes.bounded for sizes in self._sizes.values())
-
-    def sizes(self, function: ir.Operation) -> Sizes:
-        return self._sizes.setdefault(function, Sizes(function))
+        self.known, self.bounded = True, False
+        self._profiles: dict[ir.Operation | None, _Profile] = {}
 
     def held(self, values: Sequence[ir.Value], sizes: Sizes) -> list[Live]:
         held = []
@@ -108,14 +97,11 @@ class _Analysis:
                 held.append(Live(value, size))
         return held
 
-    def function(self, function: ir.Operation) -> _Profile:
-        """What a function needs beyond its arguments, which are its caller's."""
-        if function not in self._profiles:
-            self._profiles[function] = None
-            self._profiles[function] = self._region(function.regions[0], self.sizes(function), 1)
-        profile = self._profiles[function]
-        self.known &= profile is not None
-        return profile or _NOTHING
+    def function(self, function: ir.Operation, sizes: Sizes) -> _Profile:
+        """What a function needs beyond its arguments, given that its callees have been seen."""
+        profile = self._profiles[function] = self._region(function.regions[0], sizes, 1)
+        self.bounded |= sizes.bounded
+        return profile
 
     def _region(self, region: ir.Region, sizes: Sizes, borrowed_blocks: int = 0) -> _Profile:
         ops: list[ir.Operation] = []
@@ -151,8 +137,7 @@ class _Analysis:
 
     def _inside(self, op: ir.Operation, name: str, sizes: Sizes) -> _Profile:
         if name == "func.call":
-            function = callee(op)
-            return _NOTHING if function is None else self.function(function)
+            return self._profiles.get(callee(op), _NOTHING)
         if name.startswith(("linalg.", "tensor.")):  # Their bodies compute scalars.
             return _NOTHING
         inner = [self._region(region, sizes) for region in op.regions]

@@ -33,6 +33,9 @@ class Sizes:
         self.bounded = False
         """Whether any answer so far was a bound and not a size."""
 
+    def is_bound(self, value: ir.Value) -> bool:
+        return self.bounded and value in self._bounds
+
     def shape(self, value: ir.Value) -> Shape:
         type_ = value.type
         if not isinstance(type_, ir.ShapedType):

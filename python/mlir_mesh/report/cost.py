@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from mlir import ir
 
@@ -16,6 +16,8 @@ from ..sharding.layout import DYNAMIC, Axes, Layout, Mesh, Shape, product
 from .executions import Execution, executions
 from .traffic import COLLECTIVES, base_axes, group_axes, received
 from .work import multiply_adds
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ class Cost:
     work: int | None
     """Multiply-adds of contractions and convolutions."""
     peak_memory: int | None
-    exact: bool
-    """False if the figures are upper bounds: a branch counts as taken, a dynamic slice as whole."""
+    upper_bounds: tuple[str, ...]
+    """Which of those three count a branch as taken, or a slice of run-time size as its source."""
     collectives: tuple[Collective, ...]
     replicated: tuple[Replicated, ...]
     arguments: dict[str, Layout] = field(repr=False)
@@ -79,11 +81,13 @@ class Cost:
 
     @property
     def by_kind(self) -> dict[str, Total]:
-        return {kind: total(group) for kind, group in grouped(self.collectives, "kind").items()}
+        groups = grouped(self.collectives, lambda each: each.kind)
+        return {kind: total(group) for kind, group in groups.items()}
 
     @property
     def by_axes(self) -> dict[Axes, Total]:
-        return {axes: total(group) for axes, group in grouped(self.collectives, "axes").items()}
+        groups = grouped(self.collectives, lambda each: each.axes)
+        return {axes: total(group) for axes, group in groups.items()}
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as JSON holds them."""
@@ -93,7 +97,7 @@ class Cost:
             "bytes": self.bytes,
             "work": self.work,
             "peak_memory": self.peak_memory,
-            "exact": self.exact,
+            "upper_bounds": list(self.upper_bounds),
             "by_kind": {kind: asdict(each) for kind, each in self.by_kind.items()},
             "by_axes": [{"axes": list(on), **asdict(each)} for on, each in self.by_axes.items()],
             "collectives": [{**asdict(each), "axes": list(each.axes)} for each in self.collectives],
@@ -111,12 +115,13 @@ def total(collectives: Iterable[Collective]) -> Total:
     return Total(_sum(counts), _sum(sizes))
 
 
-def grouped(collectives: Iterable[Collective], *keys: str) -> dict[Any, list[Collective]]:
-    """Collectives that agree in the given fields, the costliest group first."""
-    groups: dict[Any, list[Collective]] = {}
+def grouped(
+    collectives: Iterable[Collective], key: Callable[[Collective], Key]
+) -> dict[Key, list[Collective]]:
+    """The collectives by key, the costliest group first."""
+    groups: dict[Key, list[Collective]] = {}
     for each in collectives:
-        key = tuple([getattr(each, name) for name in keys])
-        groups.setdefault(key if len(keys) > 1 else key[0], []).append(each)
+        groups.setdefault(key(each), []).append(each)
 
     def size(group: list[Collective]) -> float:
         known = total(group).bytes
@@ -125,25 +130,25 @@ def grouped(collectives: Iterable[Collective], *keys: str) -> dict[Any, list[Col
     return dict(sorted(groups.items(), key=lambda item: -size(item[1])))
 
 
-def cost(module: ir.Module | ir.Operation, function: str | None = None) -> Cost:
+def cost(module: ir.Module | ir.Operation, entry: str | None = None) -> Cost:
     """What one call of a module's entry function costs one device."""
-    return Analysis(module, function).cost
+    return Analysis(module, entry).cost
 
 
 class Analysis:
     """A cost, with the ops and the memory profile behind it."""
 
-    def __init__(self, module: ir.Module | ir.Operation, function: str | None = None) -> None:
-        entry = entry_function(module, function).operation
-        args, results = read_signature(entry) or ([], [])
-        self.names = argument_names(entry)
-        self._base, names = base_mesh(entry, [*args, *results])
+    def __init__(self, module: ir.Module | ir.Operation, entry: str | None = None) -> None:
+        function = entry_function(module, entry)
+        args, results = read_signature(function) or ([], [])
+        self.names = argument_names(function)
+        self._base, names = base_mesh(function, [*args, *results])
         self._meshes: dict[str, Mesh] = {}
-        self.memory: Memory = peak_memory(entry)
+        self.memory: Memory = peak_memory(function)
         self.ops: dict[ir.Operation, Collective | Replicated] = {}
 
-        works, exact = [], not self.memory.bounded
-        for each in executions(entry):
+        works, bounds = [], {"peak_memory"} if self.memory.bounded else set()
+        for each in executions(function):
             work = multiply_adds(each.op, each.name, each.sizes)
             if work:
                 works.append(product([work, each.times]))
@@ -153,8 +158,8 @@ class Analysis:
                 size = each.op.attributes["mesh.replicated"]["bytes"].value
                 moved = _times(None if size < 0 else size, each.times)
                 self.ops[each.op] = Replicated(each.name, moved, where(each.op.location))
-            if work or each.name in COLLECTIVES:
-                exact &= not each.conditional and not each.sizes.bounded
+            if (work or each.name in COLLECTIVES) and _may_be_less(each):
+                bounds.add("work" if work else "bytes")
 
         collectives = tuple([each for each in self.ops.values() if isinstance(each, Collective)])
         self.cost = Cost(
@@ -163,7 +168,7 @@ class Analysis:
             bytes=_sum([each.bytes for each in collectives]),
             work=None if DYNAMIC in works else sum(works),
             peak_memory=self.memory.peak if self.memory.known else None,
-            exact=exact,
+            upper_bounds=tuple(sorted(bounds)),
             collectives=collectives,
             replicated=tuple([each for each in self.ops.values() if isinstance(each, Replicated)]),
             arguments={name: each for name, each in zip(self.names, args) if each},
@@ -212,6 +217,10 @@ def base_mesh(
         if mesh.name in used or not used:
             return mesh, axis_names(op)
     return Mesh("", ()), None
+
+
+def _may_be_less(each: Execution) -> bool:
+    return each.conditional or any(map(each.sizes.is_bound, each.op.operands))
 
 
 def _times(size: float | None, times: int) -> float | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import graphlib
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlir import ir
 
 from ..dialect.attributes import read_constant
-from ..passes.memory import callee
+from ..passes.call_graph import callee, reached
 from ..passes.sizes import Sizes
 from ..sharding.layout import DYNAMIC, product
 
@@ -28,38 +28,18 @@ class Execution(NamedTuple):
 
 def executions(entry: ir.Operation) -> list[Execution]:
     """Every op that `entry` reaches, once, but for the scalar bodies of linalg and tensor ops."""
-    bodies: dict[ir.Operation, list[Execution]] = {}
-    calls: dict[ir.Operation, list[tuple[ir.Operation, Execution]]] = {entry: []}
-    pending = [entry]
-    while pending:
-        function = pending.pop()
-        bodies[function] = list(_within(function, 1, False, Sizes(function)))
-        for each in bodies[function]:
-            if each.name == "func.call" and (called := callee(each.op)) is not None:
-                if called not in calls:
-                    pending.append(called)
-                calls.setdefault(called, []).append((function, each))
-
-    callers = {called: [caller for caller, _ in sites] for called, sites in calls.items()}
-    try:
-        order = list(graphlib.TopologicalSorter(callers).static_order())
-    except graphlib.CycleError:
-        return [each._replace(times=DYNAMIC) for body in bodies.values() for each in body]
-    entered = {entry: (1, False)}
-    found = bodies[entry]
-    for function in order[1:]:
-        sites = [_scaled(call, *entered[caller]) for caller, call in calls[function]]
-        counts = [site.times for site in sites]
-        times = DYNAMIC if DYNAMIC in counts else sum(counts)
-        entered[function] = times, any(site.conditional for site in sites)
-        found += [_scaled(each, *entered[function]) for each in bodies[function]]
+    functions, recursive = reached(entry)
+    calls: dict[ir.Operation | None, list[Execution]] = defaultdict(list)
+    found = []
+    for function in functions:
+        counts = [call.times for call in calls[function]] or [1]
+        times = DYNAMIC if recursive or DYNAMIC in counts else sum(counts)
+        conditional = any(call.conditional for call in calls[function])
+        for each in _within(function, times, conditional, Sizes(function)):
+            found.append(each)
+            if each.name == "func.call":
+                calls[callee(each.op)].append(each)
     return found
-
-
-def _scaled(each: Execution, times: int, conditional: bool) -> Execution:
-    return each._replace(
-        times=product([each.times, times]), conditional=each.conditional or conditional
-    )
 
 
 def _within(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 from mlir import ir
 
+from ..dialect import native
 from ..dialect.diagnostics import where
 from ..passes.memory import Live, Memory
 from ..sharding.draw import Drawing
@@ -37,7 +38,7 @@ def page(module: ir.Module, analysis: Analysis, title: str) -> str:
     cost = analysis.cost
     lines, marked = _listing(module, analysis.ops)
     line_of = {id(line.record): line.number for line in marked.values()}
-    groups = list(grouped(cost.collectives, "kind", "axes", "type", "why").values())
+    groups = list(grouped(cost.collectives, _likeness).values())
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -50,7 +51,7 @@ def page(module: ir.Module, analysis: Analysis, title: str) -> str:
         count=text.spell_count,
         total=total,
         over=lambda collective: text.spell_group(collective, cost),
-        line=lambda record: line_of[id(record)],
+        line=lambda record: line_of.get(id(record)),
         basename=lambda location: location.rpartition("/")[2],
     )
     return environment.get_template("page.html").render(
@@ -71,6 +72,11 @@ def page(module: ir.Module, analysis: Analysis, title: str) -> str:
     )
 
 
+def _likeness(each: Collective) -> Hashable:
+    """What the collectives of one row share, as those of a model's layers do."""
+    return each.kind, each.axes, each.type, each.why and (each.why.before, each.why.after)
+
+
 def _listing(
     module: ir.Module, records: Mapping[ir.Operation, Collective | Replicated]
 ) -> tuple[list[str], dict[int, _Line]]:
@@ -78,23 +84,17 @@ def _listing(
 
     The printer does not say where it puts an op, so lines and ops are paired by their order.
     """
-    collectives: list[ir.Operation] = []
-    replicated: list[ir.Operation] = []
-
-    def visit(op: ir.Operation) -> ir.WalkResult:
+    collectives, replicated = [], []
+    for op in native.find_ops(module, ""):
         if op.name in COLLECTIVES:
-            collectives.append(op)
+            collectives.append(records.get(op))  # First, since an op's attributes are in its hash.
             if "mesh.why" in op.attributes:
                 del op.attributes["mesh.why"]
         elif "mesh.replicated" in op.attributes:
-            replicated.append(op)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(visit)
+            replicated.append(records.get(op))
     lines: list[str] = []
-    for line in module.operation.get_asm(large_elements_limit=32, large_resource_limit=64).split(
-        "\n"
-    ):
+    asm = module.operation.get_asm(large_elements_limit=32, large_resource_limit=64)
+    for line in asm.splitlines():
         signature = line.lstrip().startswith("func.func") and len(line) > 200
         lines += re.sub(r"(%arg\d+: )", r"\n      \1", line).split("\n") if signature else [line]
     numbered = list(enumerate(lines, 1))
@@ -102,7 +102,7 @@ def _listing(
         *zip(collectives, [each for each in numbered if _COLLECTIVE_LINE.match(each[1])]),
         *zip(replicated, [each for each in numbered if "mesh.replicated = {" in each[1]]),
     ]
-    return lines, {n: _Line(n, line, records[op]) for op, (n, line) in pairs if op in records}
+    return lines, {n: _Line(n, line, record) for record, (n, line) in pairs if record}
 
 
 def _blocks(lines: Sequence[str], marked: Mapping[int, _Line]) -> list[dict[str, Any]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..sharding.draw import spell_axes, spell_shape
 from ..sharding.layout import DYNAMIC, product
@@ -17,7 +18,12 @@ def spell_bytes(size: float | None) -> str:
 
 
 def spell_count(count: int | None) -> str:
-    return "unknown" if count is None else f"{count:,}"
+    if count is None:
+        return "unknown"
+    for name, unit in ("trillion", 10**12), ("billion", 10**9):
+        if count >= unit:
+            return f"{count / unit:,.2f} {name}"
+    return f"{count:,}"
 
 
 def spell_mesh(cost: Cost) -> str:
@@ -38,20 +44,21 @@ def spell_group(collective: Collective, cost: Cost) -> str:
 
 
 def headlines(cost: Cost) -> dict[str, str]:
-    def figure(known: float | None, text: str) -> str:
-        return text if cost.exact or not known else f"at most {text}"
+    def figure(name: str, spell: Callable[[Any], str]) -> str:
+        value = getattr(cost, name)
+        return f"at most {spell(value)}" if value and name in cost.upper_bounds else spell(value)
 
     return {
-        "bytes received": figure(cost.bytes, spell_bytes(cost.bytes)),
-        "multiply-adds": figure(cost.work, spell_count(cost.work)),
-        "peak memory": figure(cost.peak_memory, spell_bytes(cost.peak_memory)),
+        "bytes received": figure("bytes", spell_bytes),
+        "multiply-adds": figure("work", spell_count),
+        "peak memory": figure("peak_memory", spell_bytes),
     }
 
 
 def totals(cost: Cost) -> list[tuple[str, str, str, str]]:
     """A row for each kind of collective on each set of axes."""
     rows = []
-    for (kind, _), group in grouped(cost.collectives, "kind", "axes").items():
+    for (kind, _), group in grouped(cost.collectives, lambda c: (c.kind, c.axes)).items():
         summed = total(group)
         over = spell_group(group[0], cost)
         rows.append((kind, over, spell_count(summed.count), spell_bytes(summed.bytes)))
@@ -86,7 +93,7 @@ def explanation(cost: Cost) -> str:
             f"{spell_bytes(each.bytes)}{times}"
         )
         if each.why is None:
-            lines.append("  written in the source")
+            lines.append("  no reason is recorded")
             continue
         rows = [
             ("  before", each.why.before, each.why.before_from and f"from {each.why.before_from}"),

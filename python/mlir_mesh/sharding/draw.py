@@ -85,7 +85,7 @@ class Drawing:
         return "\n".join(part for part in parts if part)
 
     def _repr_html_(self) -> str:
-        tables = _table(self._rows(), "Tiles of the tensor, and their devices", "10px 8px")
+        tables = _table(self._rows(), "Tiles of the tensor, and their devices", "4px 14px")
         tables += _table(self._mesh_rows(), "Devices of the mesh, coloured by tile", "2px 5px")
         return (
             f"<div>{html.escape(self.caption)}</div>"
