@@ -13,7 +13,8 @@ from ..errors import MeshError, RunError
 from ..report.cost import cost
 from ..report.text import spell_bytes
 from ..runtime import Program
-from ..runtime.device import machine_memory
+from ..runtime.device import memory_limit
+from ..sharding.layout import DYNAMIC
 from ..sharding.reductions import Array
 from . import inputs
 from .arrays import arguments_in, read_arrays, results_in
@@ -33,6 +34,8 @@ def check(job: Job) -> int:
     job.partition(module)
     spent = cost(module, flags.entry)
     _require_room(job, whole)
+    if DYNAMIC in spent.mesh and flags.mesh_sizes is None:
+        raise MeshError("the mesh is dynamic, so give its shape at launch with --mesh-sizes")
     options = launch_options(flags)
     program = Program(module, **options)
     reference = Program(whole, entry=flags.entry, optimize=flags.optimize)
@@ -69,6 +72,7 @@ def check(job: Job) -> int:
         "failure": failure,
         "first_difference": first_difference(job, arrays, tolerance) if diverged else None,
     }
+    job.commit()
     summarize(job, spent, sys.stdout, {"check": outcome})
     if not flags.json:
         print("", *_verdict(outcome, program.devices), sep="\n")
@@ -98,11 +102,11 @@ def _verdict(outcome: dict[str, Any], devices: int) -> list[str]:
 
 def _require_room(job: Job, whole: ir.Module) -> None:
     """Refuses before any input is made, which for a large model would itself fill the memory."""
-    needed, limit = cost(whole, job.flags.entry).peak_memory, machine_memory() // 3
+    needed, limit = cost(whole, job.flags.entry).peak_memory, memory_limit()
     if needed is not None and needed > limit:
         raise MeshError(
             f"{job.name}: error: the whole program needs {spell_bytes(needed)}, and the limit for "
-            f"checking is {spell_bytes(limit)}, a third of this machine's memory; `partition` and "
+            f"checking is {spell_bytes(limit)}, half of this machine's memory; `partition` and "
             "`report` do not run it"
         )
 

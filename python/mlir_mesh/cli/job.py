@@ -13,6 +13,7 @@ import mlir_mesh
 from ..dialect.diagnostics import parse_module
 from ..dialect.layouts import entry_function, read_signature
 from ..errors import MeshError, PlanError
+from ..passes.searching import SearchResult
 from ..report.cost import argument_names, base_mesh
 from ..sharding.layout import Layout, Mesh
 from ..sharding.plan import Plan
@@ -24,7 +25,7 @@ from .quantities import quantity
 class Job:
     """A command's model, and how to partition it.
 
-    Files are drafted in `outputs`, and take their places only when all of the command has worked.
+    Files are drafted in `outputs`, and take their places only at `commit`.
     """
 
     def __init__(self, flags: argparse.Namespace, outputs: ExitStack) -> None:
@@ -32,11 +33,11 @@ class Job:
         self.name = display_name(flags.model)
         self._source = read_ir(flags.model)
         self.plan = _plan(flags)
+        self.options = {"entry": flags.entry, "portable": flags.portable}
         self.search_options = _search_options(flags)
-        self.found: Any = None
+        self.found: SearchResult | None = None
         """What the search reported, once it has run."""
-        self.chosen: Plan | None = None
-        """The layouts that the arguments and results got, once the model is partitioned."""
+        self._chosen: Plan | None = None
 
     def parse(self) -> ir.Module:
         return parse_module(self._source, self.name)
@@ -52,17 +53,17 @@ class Job:
     def partition(self, module: ir.Module) -> None:
         """Partitions in place, with explanations."""
         flags, plan, search = self.flags, self.plan, self.search_options
-        common = {"entry": flags.entry, "portable": flags.portable}
         if flags.save_annotated:
-            self.found = mlir_mesh.propagate(module, plan, **common, **search)
+            self.found = mlir_mesh.propagate(module, plan, **self.options, **search)
             self.write_module(module, flags.save_annotated)
             # What is saved is then what is partitioned, even if the search ran out of time.
             plan, search = None, {}
         found = mlir_mesh.partition(
-            module, plan, strict=flags.strict, explain=True, **common, **search
+            module, plan, strict=flags.strict, explain=True, **self.options, **search
         )
         self.found = self.found or found
-        self.chosen = self._chosen_plan(module)
+        if flags.save_plan:
+            self._chosen = self._chosen_plan(module)
 
     def write_module(self, module: ir.Module, path: str | None) -> None:
         file = self.outputs.enter_context(writing(path))
@@ -71,19 +72,18 @@ class Job:
         else:
             file.write(module.operation.get_asm(binary=True))
 
-    def save_plan(self) -> None:
-        if self.flags.save_plan:
-            if self.chosen is None:
-                raise MeshError(f"{self.name}: error: no layouts were chosen, so there is no plan")
-            self.chosen.save(self.flags.save_plan)
+    def commit(self) -> None:
+        """Puts the files in place. It comes before the summary, whose reader may hang up."""
+        if self._chosen:
+            self._chosen.save(self.flags.save_plan)
+        self.outputs.close()
 
-    def _chosen_plan(self, module: ir.Module) -> Plan | None:
+    def _chosen_plan(self, module: ir.Module) -> Plan:
         entry = self.entry(module)
-        signature = read_signature(entry)
-        if signature is None:
-            return None
-        args, results = signature
+        args, results = read_signature(entry) or ([], [])
         mesh, axes = base_mesh(entry, [*args, *results])
+        if not mesh.shape:
+            raise MeshError(f"{self.name}: error: nothing lies on a mesh, so there is no plan")
         names = self.argument_names(module)
         keys = [
             index if name == f"arg{index}" or as_integer(name) is not None else name
@@ -136,7 +136,8 @@ def _search_options(flags: argparse.Namespace) -> dict[str, Any]:
     hardware: dict[str, Any] = {}
     for name in ("bandwidth", "latency"):
         if (figures := getattr(flags, name)) is not None:
-            hardware[name] = tuple([quantity(f"--{name}", each) for each in figures.split(",")])
+            values = tuple([quantity(f"--{name}", each) for each in figures.split(",")])
+            hardware[name] = values if len(values) > 1 else values[0]
     if flags.flops is not None:
         hardware["flops"] = quantity("--flops", flags.flops)
     if hardware:

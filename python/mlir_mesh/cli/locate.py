@@ -20,6 +20,9 @@ from .compare import compare
 from .job import Job
 from .run import launch_options
 
+_KEEP_CONTENTS = {"tensor.insert": 1, "tensor.insert_slice": 1, "mesh.shard": 0}
+"""Ops through which an operand's unwritten elements, which may hold anything, reach the result."""
+
 
 def first_difference(job: Job, arrays: Sequence[Array], tolerance: float) -> str:
     """A line that names the op, or says why none could be named."""
@@ -27,21 +30,19 @@ def first_difference(job: Job, arrays: Sequence[Array], tolerance: float) -> str
         found = _search(job, arrays, tolerance)
     except (MeshError, ir.MLIRError) as error:
         return f"the first op that differs could not be found: {error}"
-    return (
-        found or "no op differs when every value is returned, which changes how it is partitioned"
-    )
+    return found or "no op differs when every value is returned"
 
 
 def _search(job: Job, arrays: Sequence[Array], tolerance: float) -> str | None:
     flags, module = job.flags, job.parse()
+    # With every choice written down first, the new results cannot change any.
+    mlir_mesh.propagate(module, job.plan, **job.options, **job.search_options)
     PassManager.parse("builtin.module(inline{default-pipeline=cse})").run(module.operation)
     probes = _return_every_value(job.entry(module))
     options = launch_options(flags)
     expected = Program(module, entry=flags.entry, optimize=flags.optimize)(*arrays)
 
-    # The chosen plan lists results by index, so it leaves the new ones free.
-    plan = job.plan and job.chosen
-    mlir_mesh.partition(module, plan, entry=flags.entry, portable=flags.portable)
+    mlir_mesh.partition(module, **job.options)
     program = Program(module, **options)
     inputs = [program.tiles(device, *arrays) for device in range(program.devices)]
     outputs = program.on_devices(*zip(*inputs))
@@ -70,10 +71,11 @@ def _return_every_value(function: ir.Operation) -> list[tuple[str, str]]:
     values: list[ir.Value] = []
     unwritten: set[ir.Value] = set()
     for op in ops:
-        partly = op.name in ("tensor.insert", "tensor.insert_slice") and op.operands[1] in unwritten
-        if partly or op.name in ("tensor.empty", "bufferization.alloc_tensor"):
+        if op.name in ("tensor.empty", "bufferization.alloc_tensor") or (
+            op.name in _KEEP_CONTENTS and op.operands[_KEEP_CONTENTS[op.name]] in unwritten
+        ):
             unwritten.update(op.results)
-        elif not (op.name.startswith("mesh.") and op.operands and op.operands[0] in unwritten):
+        elif not op.name.startswith("mesh."):
             values += [each for each in op.results if isinstance(each.type, ir.RankedTensorType)]
     type_ = function.attributes["function_type"].value
     results = [*type_.results, *[value.type for value in values]]

@@ -63,10 +63,8 @@ def _dispatch(flags: argparse.Namespace, context: ir.Context) -> int:
     for plugin in flags.plugin or ():
         load_plugin(plugin)
     with ExitStack() as outputs:
-        job = Job(flags, outputs)
-        status = {"partition": _partition, "check": _check, "report": _report}[flags.command](job)
-        job.save_plan()
-    return status
+        command = {"partition": _partition, "check": _check, "report": _report}[flags.command]
+        return command(Job(flags, outputs))
 
 
 def _partition(job: Job) -> int:
@@ -84,6 +82,7 @@ def _partition(job: Job) -> int:
     path = flags.output or (None if flags.json else "-")
     if path:
         job.write_module(module, path)
+    job.commit()
     summarize(job, spent, sys.stderr if path == "-" else sys.stdout)
     return 0
 
@@ -102,9 +101,12 @@ def _report(job: Job) -> int:
     flags, module = job.flags, job.parse()
     if job.plan or job.search_options or read_signature(job.entry(module)) is None:
         job.partition(module)
+    elif flags.save_plan or flags.save_annotated:
+        raise MeshError(f"{job.name}: error: this is partitioned already, so no choice is made")
     analysis = Analysis(module, flags.entry)
     title = job.name + (f", plan {flags.name}" if flags.name else "")
     job.outputs.enter_context(writing(flags.output)).write(page(module, analysis, title).encode())
+    job.commit()
     summarize(job, analysis.cost, sys.stderr if flags.output == "-" else sys.stdout)
     return 0
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -33,6 +34,14 @@ def run(flags: argparse.Namespace) -> int:
     except RunError:
         if comm is not None and comm.rank:  # Every rank has the same error, and the first says it.
             return 1
+        raise
+    except BaseException as error:
+        # This may have struck one rank alone, and ending MPI in order would wait for the others.
+        if comm is not None:
+            interrupted = isinstance(error, KeyboardInterrupt)
+            if not interrupted:
+                traceback.print_exc()
+            comm.Abort(130 if interrupted else 1)
         raise
     if comm is None or comm.rank == 0:
         write_results(flags.output, results)

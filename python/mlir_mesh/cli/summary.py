@@ -18,6 +18,9 @@ def summarize(job: Job, cost: Cost, stream: TextIO, check: dict[str, Any] | None
     if limit is not None and cost.bytes is not None and cost.bytes > limit:
         over = f"a device receives {cost.bytes:,} bytes, but the plan's max_bytes is {limit:,}"
         print(f"{job.name}: warning: {over}", file=sys.stderr)
+    layouts = [*cost.arguments.values(), *cost.results.values()]
+    if job.flags.mesh and not found and not cost.collectives and all(x.replicated for x in layouts):
+        print(f"{job.name}: warning: nothing is split; --search finds a plan", file=sys.stderr)
     if job.flags.json:
         document = cost.to_dict()
         if found:
