@@ -212,17 +212,39 @@ bool sameBody(nb::handle one, nb::handle other) {
                                                     OperationEquivalence::IgnoreLocations);
 }
 
+template <typename Test> Operation *findFirst(Operation *root, Test test) {
+  for (Region &region : root->getRegions())
+    for (Block &block : region)
+      for (Operation &op : block) {
+        if (test(op))
+          return &op;
+        if (Operation *inner = op.getNumRegions() ? findFirst(&op, test) : nullptr)
+          return inner;
+      }
+  return nullptr;
+}
+
+bool holds(nb::handle handle, const std::string &name) {
+  Operation *root = toOperation(handle);
+  OperationName wanted(name, root->getContext());
+  return findFirst(root, [&](Operation &op) { return op.getName() == wanted; });
+}
+
 bool isReferenced(nb::handle handle) {
   Operation *function = toOperation(handle);
   MLIRContext *context = function->getContext();
   Attribute symbol = FlatSymbolRefAttr::get(SymbolTable::getSymbolName(function));
   OperationName call("func.call", context), constant("func.constant", context);
-  auto visit = [&](Operation *op) {
-    bool refers = (op->getName() == call && op->getAttr("callee") == symbol) ||
-                  (op->getName() == constant && op->getAttr("value") == symbol);
-    return refers ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  return function->getParentOp() && function->getParentOp()->walk(visit).wasInterrupted();
+  return function->getParentOp() && findFirst(function->getParentOp(), [&](Operation &op) {
+           return (op.getName() == call && op.getAttr("callee") == symbol) ||
+                  (op.getName() == constant && op.getAttr("value") == symbol);
+         });
+}
+
+nb::object duplicate(nb::handle handle) {
+  Operation *op = toOperation(handle), *copy = op->clone();
+  op->getBlock()->getOperations().insert(op->getIterator(), copy);
+  return toPython(copy);
 }
 
 /// Ops that have a twin in `saved` stay the same objects, so handles to them remain valid.
@@ -278,6 +300,9 @@ void bindSnapshot(nb::module_ &m) {
       .def("set_operand", &Snapshot::setOperand)
       .def("replace", &Snapshot::replace)
       .def("erase_unused", &Snapshot::eraseUnused);
+  m.def("producer", [](nb::handle value) { return toPython(toValue(value).getDefiningOp()); });
+  m.def("duplicate", duplicate);
+  m.def("holds", holds);
   m.def("same_body", sameBody);
   m.def("is_referenced", isReferenced);
   m.def("restore",

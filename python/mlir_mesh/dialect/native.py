@@ -151,3 +151,20 @@ def is_referenced(function: ir.Operation) -> bool:
 def restore(module: ir.Operation, saved: ir.Operation) -> None:
     """Makes a module what its clone `saved` is, using that up. Its functions stay valid handles."""
     _shim.restore(module, saved)
+
+
+def holds(root: ir.Operation, name: str) -> bool:
+    """Whether there is an op of this name inside `root`."""
+    return bool(_shim.holds(root, name))
+
+
+# The bindings' own `owner` and `clone` return an op's Python class, and so import its dialect's
+# module. Linalg's takes a tenth of a second.
+def producer(value: ir.Value) -> ir.Operation | None:
+    """The op that defines a value."""
+    return _shim.producer(value)
+
+
+def duplicate(op: ir.Operation) -> ir.Operation:
+    """A copy of an op, placed just before it."""
+    return _shim.duplicate(op)
