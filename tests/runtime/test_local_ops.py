@@ -314,6 +314,16 @@ def test_loops_that_swap_and_grow_tensors(check):
     check(body, [a, b, 4], np.array([2, 1, 1, 2, 1], np.int32), dynamic=True)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_long_chain_of_updates(check, dynamic):
+    steps = [
+        f"%v{n + 1} = linalg.matmul ins(%a, %b : !a, !b) outs(%v{n} : !c) -> !c" for n in range(40)
+    ]
+    body = "%v0 = arith.negf %c : !c " + "\n".join(steps) + " %r = arith.addf %v40, %v0 : !c"
+    a, b, c = X.round(), X.T.round(), normal(4, 4).round()
+    check(body, [a, b, c], 40 * a @ b - 2 * c, dynamic)
+
+
 def test_loops_made_of_branches(check):
     body = """cf.br ^again(%a, %c0 : !a, index)
     ^again(%x: !a, %i: index):

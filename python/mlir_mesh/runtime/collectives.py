@@ -14,7 +14,7 @@ import numpy as np
 from ..sharding import reductions
 from ..sharding.layout import Axes, Shape
 from ..sharding.reductions import Array
-from ..sharding.tiles import coordinates, count, position
+from ..sharding.tiles import coordinates, count, position, stride
 from .communicator import Letter, Meeting
 from .faults import Fault
 from .host import Frame
@@ -59,10 +59,14 @@ class Collective:
 @lru_cache(maxsize=8192)
 def group_of(device: int, axes: Axes, mesh: Shape) -> tuple[int, ...]:
     """The devices that differ from `device` only along `axes`, in row-major order over those."""
-    at, members = coordinates(device, mesh), [device]
+    at = coordinates(device, mesh)
+    first = device - sum([at[axis] * stride(axis, mesh) for axis in axes])
+    if first != device:  # All the members share one tuple.
+        return group_of(first, axes, mesh)
+    members = [first]
     for axis in axes:
-        stride = count(tuple(range(axis + 1, len(mesh))), mesh)
-        members = [m + (i - at[axis]) * stride for m in members for i in range(mesh[axis])]
+        steps = range(0, mesh[axis] * stride(axis, mesh), stride(axis, mesh))
+        members = [member + step for member in members for step in steps]
     return tuple(members)
 
 

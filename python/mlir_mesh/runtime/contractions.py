@@ -98,11 +98,10 @@ class _Product(NamedTuple):
 
 
 def call_blas(ops: Ops, host: HostCalls) -> None:
-    for name, found in ops.items():
-        for op in found if name.startswith("linalg.") else ():
-            if _multiplies_and_adds(op):
-                with before(op):
-                    _replace(op, host)
+    structured = [op for name, found in ops.items() if name.startswith("linalg.") for op in found]
+    for op in list(filter(_multiplies_and_adds, structured)):
+        with before(op):
+            _replace(op, host)
 
 
 def _multiplies_and_adds(op: ir.Operation) -> bool:

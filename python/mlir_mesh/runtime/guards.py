@@ -23,10 +23,10 @@ _GUARDS: dict[str, _Guard] = {}
 def add_guards(ops: Ops) -> None:
     for name, found in ops.items():
         guard = _GUARDS.get(name) or (_loop_bounds if name.startswith("linalg.") else None)
-        for op in found if guard else ():
-            assert guard
-            with before(op):
-                guard(op)
+        if guard:
+            for op in found:
+                with before(op):
+                    guard(op)
 
 
 def check_types(ops: Ops, budget: int) -> None:

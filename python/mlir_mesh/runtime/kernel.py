@@ -12,7 +12,8 @@ from mlir.execution_engine import ExecutionEngine
 from ..dialect.diagnostics import located
 from ..errors import RunError
 from ..sharding.reductions import Array
-from . import device, guards, legalize
+from . import device, guards, interrupts, legalize
+from .buffers import bufferize
 from .editing import ops_by_name, run_passes, uses
 from .entry import ENTRY
 from .faults import Fault, Stopped
@@ -20,14 +21,7 @@ from .host import Frame, HostCalls, running
 from .optimize import fuse, keep_loops_rolled
 from .values import bytes_text
 
-# With identity layouts between functions, the host would take a view of dynamic strides for dense.
-_BUFFERIZE = (
-    "one-shot-bufferize{allow-return-allocs-from-loops bufferize-function-boundaries "
-    "function-boundary-type-conversion=fully-dynamic-layout-map buffer-alignment=0}"
-)
-_FREE = ("buffer-deallocation-pipeline", "func.func(optimize-allocation-liveness)")
 _TO_LOOPS = (
-    "convert-bufferization-to-memref",
     "convert-linalg-to-loops",
     "memref-expand",
     "expand-strided-metadata",
@@ -70,7 +64,7 @@ class Kernel:
         legalize.to_linalg(module, ops_by_name(module))
         ops = ops_by_name(module)
         guards.add_guards(ops)
-        legalize.poll_in_loops(ops)
+        interrupts.poll_in_loops(ops)
         legalize.keep_expm1_precise(ops)
         legalize.keep_rank_in_slices(ops)
         legalize.reshape_dynamic_expansions(ops)
@@ -78,17 +72,14 @@ class Kernel:
             fuse(module, host)
             ops = ops_by_name(module)
             legalize.reshape_dynamic_expansions(ops)
-        # The host cannot follow the ownership of buffers around a loop made of branches.
-        frees = all(len(op.regions[0].blocks) <= 1 for op in ops["func.func"])
-        legalize.separate_empties(ops)
-        host.bufferize()
-        run_passes(module, _BUFFERIZE, *(_FREE if frees else ()), *_TO_LOOPS)
+        bufferize(module, ops, host)
+        run_passes(module, *_TO_LOOPS)
         ops = ops_by_name(module)
         if optimize:
             keep_loops_rolled(ops)
-        legalize.poll_in_nests(ops)
+        interrupts.poll_in_nests(ops)
         legalize.widen_booleans(ops)
-        self._checks = legalize.lower_assertions(module, ops)
+        self._checks = interrupts.lower_assertions(module, ops)
         module.body.append(ir.Operation.parse(_ALLOCATOR))
         run_passes(module, *(_VECTORS if uses(ops, "vector.") else ()), *_TO_LLVM)
         self._engine = _engine(module, 3 if optimize else 0)

@@ -5,14 +5,11 @@ from __future__ import annotations
 import re
 
 from mlir import ir
-from mlir.dialects import arith, builtin, func, math, memref, scf, tensor
+from mlir.dialects import arith, builtin, math, memref, tensor
 from mlir.dialects.transform import interpreter
 
-from ..dialect.diagnostics import where
 from .editing import Ops, before, elementwise, mixed, replace, run_passes, uses
-from .host import POLL, declare
 
-_FAIL = "mesh_fail"
 _LARGE = 4096
 _TOSA = (
     "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,"
@@ -159,38 +156,6 @@ def _retype(value: ir.Value, type_: ir.Type) -> ir.Value:
     return value if value.type == type_ else builtin.unrealized_conversion_cast([type_], [value])
 
 
-def separate_empties(ops: Ops) -> None:
-    """Gives each use of a `tensor.empty` its own, so that none sees what another op wrote there."""
-    for op in ops["tensor.empty"]:
-        for use in [(use.owner, use.operand_number) for use in op.result.uses]:
-            user, number = use
-            user.operands[number] = op.clone(ir.InsertionPoint(user)).result
-        op.erase()
-
-
-def poll_in_loops(ops: Ops) -> None:
-    """Lets a stop request, or the end of the stack, interrupt the program's own control flow."""
-    for name in ("func.func", "scf.for", "scf.while"):
-        for op in ops[name]:
-            for block in op.regions[0].blocks:
-                _poll(block)
-
-
-def poll_in_nests(ops: Ops) -> None:
-    """Lets a stop request interrupt a large op, from a loop that is well outside the innermost."""
-    for op in ops["scf.for"]:
-        inner = op.parent
-        if inner.name == "scf.for" and inner.parent.name == "scf.for":
-            block = inner.parent.regions[0].blocks[0]
-            if block.operations[0].operation.name != "func.call":
-                _poll(block)
-
-
-def _poll(block: ir.Block) -> None:
-    with before(block.operations[0]):
-        func.CallOp([], POLL, [])
-
-
 def widen_booleans(ops: Ops) -> None:
     """Loads and stores i1 as i8. The host aborts on the alignment of anything narrower."""
     bit, byte = ir.IntegerType.get_signless(1), ir.IntegerType.get_signless(8)
@@ -208,20 +173,3 @@ def widen_booleans(ops: Ops) -> None:
             with before(op):
                 op.operands[0] = arith.extui(byte, op.operands[0])
                 op.operands[1] = as_bytes(op.operands[1])
-
-
-def lower_assertions(module: ir.Module, ops: Ops) -> list[tuple[str, str]]:
-    """Makes a failed assertion end its device. Returns the location and text of each, from 1."""
-    checks: list[tuple[str, str]] = []
-    declare(module, _FAIL, [ir.IndexType.get()], [])
-    for op in ops["cf.assert"]:
-        checks.append((where(op.location), op.attributes["msg"].value))
-        with before(op):
-            branch = scf.IfOp(op.operands[0], has_else=True)
-            with ir.InsertionPoint(branch.then_block):
-                scf.YieldOp([])
-            with ir.InsertionPoint(branch.else_block):
-                func.CallOp([], _FAIL, [arith.constant(ir.IndexType.get(), len(checks))])
-                scf.YieldOp([])
-        op.erase()
-    return checks

@@ -14,7 +14,7 @@ from ..errors import RunError
 from ..sharding import reductions
 from ..sharding.layout import DYNAMIC, Axes, Layout, Shape
 from ..sharding.reductions import Array
-from ..sharding.tiles import count
+from ..sharding.tiles import count, stride
 from . import collectives, queries
 from .collectives import Collective
 from .editing import Ops, before, blaming, cast, dynamic_sizes, index, mixed, replace, size_of
@@ -84,10 +84,9 @@ class _Lowering:
 
     def _coordinates(self, op: ir.Operation, axes: Axes) -> list[ir.Value]:
         mesh, device = self._mesh(op), self._device(op)
-        strides = [count(tuple(range(axis + 1, len(mesh))), mesh) for axis in axes]
         return [
-            arith.remui(arith.divui(device, index(stride)), index(mesh[axis]))
-            for axis, stride in zip(axes, strides)
+            arith.remui(arith.divui(device, index(stride(axis, mesh))), index(mesh[axis]))
+            for axis in axes
         ]
 
     def _ask(self, handler: Callable[..., None], numbers: Values, answers: int) -> Values:

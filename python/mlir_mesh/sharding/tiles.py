@@ -40,6 +40,11 @@ def count(axes: Axes, sizes: Shape) -> int:
     return math.prod([sizes[axis] for axis in axes])
 
 
+def stride(axis: int, sizes: Shape) -> int:
+    """How far apart the numbers of neighbours along `axis` are."""
+    return math.prod(sizes[axis + 1 :])
+
+
 def poison(shape: Shape, dtype: DType) -> Array:
     """An array of NaN, or of integers so large that using one by mistake shows."""
     if dtype.itemsize == 1:
