@@ -305,6 +305,7 @@ void bindSnapshot(nb::module_ &m) {
   m.def("holds", holds);
   m.def("same_body", sameBody);
   m.def("is_referenced", isReferenced);
-  m.def("restore",
-        [](nb::handle target, nb::handle saved) { restore(toOperation(target), toOperation(saved)); });
+  m.def("restore", [](nb::handle target, nb::handle saved) {
+    restore(toOperation(target), toOperation(saved));
+  });
 }

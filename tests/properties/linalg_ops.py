@@ -16,7 +16,9 @@ def generic(p, loops, inputs, outputs, body):
     operands = inputs + outputs
     spelt = [", ".join(f"d{i}" if isinstance(i, int) else i for i in at) for _, at in operands]
     maps = ", ".join(f"affine_map<({dims}) -> ({indices})>" for indices in spelt)
-    kinds = ", ".join('"parallel"' if loop in outputs[0][1] else '"reduction"' for loop in range(loops))
+    kinds = ", ".join(
+        '"parallel"' if loop in outputs[0][1] else '"reduction"' for loop in range(loops)
+    )
 
     def listed(pairs):
         return f"({', '.join(v.name for v, _ in pairs)} : {', '.join(v.type for v, _ in pairs)})"
@@ -41,7 +43,11 @@ def picked(x, loops):
 
 
 def counter(name, loop, element):
-    cast = f"arith.sitofp {name}i : i32 to {element}" if element[0] == "f" else f"arith.addi {name}i, {name}i : i32"
+    cast = (
+        f"arith.sitofp {name}i : i32 to {element}"
+        if element[0] == "f"
+        else f"arith.addi {name}i, {name}i : i32"
+    )
     return f"{name}x = linalg.index {loop} : index\n{name}i = arith.index_cast {name}x : index to i32\n{name} = {cast}\n"
 
 
@@ -52,14 +58,19 @@ def broadcasting(p, x):
     other = p.operand([x.shape[i] if i != "0" else 1 for i in indices], e)
     order = p.rng.sample(loops, len(loops))
     init = p.empty(picked(x, order), e) if p.rng.random() < 0.8 else p.operand(picked(x, order), e)
-    body = f"%r = {arith(x, p.rng.choice(['add', 'sub', 'mul']))} %a, %b : {e}\nlinalg.yield %r : {e}"
+    body = (
+        f"%r = {arith(x, p.rng.choice(['add', 'sub', 'mul']))} %a, %b : {e}\nlinalg.yield %r : {e}"
+    )
     return generic(p, len(loops), [(x, loops), (other, indices)], [(init, order)], body)[0]
 
 
 def indexed(p, x):
     loops, e = loops_of(x), x.element
     require(loops)
-    body = counter("%n", p.rng.choice(loops), e) + f"%r = {arith(x, 'add')} %a, %n : {e}\nlinalg.yield %r : {e}"
+    body = (
+        counter("%n", p.rng.choice(loops), e)
+        + f"%r = {arith(x, 'add')} %a, %n : {e}\nlinalg.yield %r : {e}"
+    )
     return generic(p, len(loops), [], [(x, loops)], body)[0]
 
 
@@ -71,7 +82,9 @@ def trapping(p, x):
         cf.assert %ok, "too large"
         %r = arith.divsi %a, %b : i32
         linalg.yield %r : i32"""
-    return generic(p, len(loops), [(x, loops), (divisor, loops)], [(p.empty(x.shape, "i32"), loops)], body)[0]
+    return generic(
+        p, len(loops), [(x, loops), (divisor, loops)], [(p.empty(x.shape, "i32"), loops)], body
+    )[0]
 
 
 def reduction(p, x):
@@ -88,7 +101,8 @@ def reduction(p, x):
             f"%r = {arith(x, 'sub')} %b, %a : {e}",
             f"%r = {arith(x, 'sub')} %a, %b : {e}",
             f"%t = {arith(x, 'add')} %a, {p.scalar(3, e)} : {e}\n%r = {combiner} %t, %b : {e}",
-            counter("%n", p.rng.choice(loops), e) + f"%t = {combiner} %b, %n : {e}\n%r = {combiner} %a, %t : {e}",
+            counter("%n", p.rng.choice(loops), e)
+            + f"%t = {combiner} %b, %n : {e}\n%r = {combiner} %a, %t : {e}",
         ]
     )
     init = p.operand(picked(x, kept), e)
@@ -102,8 +116,15 @@ def argmax(p, x):
     kept = [other for other in loops if other != loop]
     if x.is_float and p.rng.random() < 0.4:
         x = p.argument(x.shape, e, nans=True)
-    test = p.rng.choice(["f ogt", "f oge", "f olt", "f ugt"] if x.is_float else ["i sgt", "i sle", "i ugt"])
-    best = p.rng.choice([f"arith.select %w, %a, %b : {e}", f"arith.{'maximumf' if x.is_float else 'maxsi'} %a, %b : {e}"])
+    test = p.rng.choice(
+        ["f ogt", "f oge", "f olt", "f ugt"] if x.is_float else ["i sgt", "i sle", "i ugt"]
+    )
+    best = p.rng.choice(
+        [
+            f"arith.select %w, %a, %b : {e}",
+            f"arith.{'maximumf' if x.is_float else 'maxsi'} %a, %b : {e}",
+        ]
+    )
     body = f"""%j = linalg.index {loop} : index
         %n = arith.index_cast %j : index to i32
         %w = arith.cmp{test}, %a, %b : {e}
@@ -134,14 +155,18 @@ def transpose(p, x):
     require(x.shape)
     order = p.rng.sample(loops_of(x), len(x.shape))
     init = p.empty(picked(x, order), x.element)
-    text = f"linalg.transpose ins({x.name} : {x.type}) outs({init.name} : TYPE) permutation = {order}"
+    text = (
+        f"linalg.transpose ins({x.name} : {x.type}) outs({init.name} : TYPE) permutation = {order}"
+    )
     return p.make(text, init.shape, x.element, x)
 
 
 def broadcast(p, x):
     dim = p.rng.randint(0, len(x.shape))
     init = p.empty((*x.shape[:dim], p.size(), *x.shape[dim:]), x.element)
-    text = f"linalg.broadcast ins({x.name} : {x.type}) outs({init.name} : TYPE) dimensions = [{dim}]"
+    text = (
+        f"linalg.broadcast ins({x.name} : {x.type}) outs({init.name} : TYPE) dimensions = [{dim}]"
+    )
     return p.make(text, init.shape, x.element, x)
 
 
@@ -170,28 +195,46 @@ def odd_map(p, x):
 
 def padded(p, x, low, high):
     shape = [n + a + b if known(n) else type(n)(n + a + b) for n, a, b in zip(x.shape, low, high)]
-    value, indices = p.scalar(p.rng.choice([0, -3]), x.element), ", ".join(f"%i{d}: index" for d in loops_of(x))
+    value, indices = (
+        p.scalar(p.rng.choice([0, -3]), x.element),
+        ", ".join(f"%i{d}: index" for d in loops_of(x)),
+    )
     region = f"{{\n^bb0({indices}):\ntensor.yield {value} : {x.element}\n}}"
-    return p.make(f"tensor.pad {x.name} low{low} high{high} {region} : {x.type} to TYPE", shape, x.element, x)
+    return p.make(
+        f"tensor.pad {x.name} low{low} high{high} {region} : {x.type} to TYPE", shape, x.element, x
+    )
 
 
 def convolution(p, x):
     rng, e = p.rng, x.element
     if len(x.shape) not in (3, 4) or rng.random() < 0.3:
-        x = p.argument((p.size(), p.size(), *(rng.randint(3, 13) for _ in range(rng.randint(1, 2)))), e)
+        x = p.argument(
+            (p.size(), p.size(), *(rng.randint(3, 13) for _ in range(rng.randint(1, 2)))), e
+        )
     batch, channels, *image = x.shape
     require(all(map(known, image)))
     if rng.random() < 0.7:
         x = padded(p, x, *([0, 0, *(rng.randint(0, 3) for _ in image)] for _ in range(2)))
     kernel, strides, dilations = ([rng.randint(1, most) for _ in image] for most in (4, 3, 2))
-    out = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], kernel, strides, dilations)]
+    out = [
+        (n - d * (k - 1) - 1) // s + 1
+        for n, k, s, d in zip(x.shape[2:], kernel, strides, dilations)
+    ]
     require(min(out) > 0)
     vector = f"vector<{len(image)}xi64>"
-    attributes = f"{{strides = dense<{strides}> : {vector}, dilations = dense<{dilations}> : {vector}}}"
+    attributes = (
+        f"{{strides = dense<{strides}> : {vector}, dilations = dense<{dilations}> : {vector}}}"
+    )
     layout = "ncw" if len(image) == 1 else "nchw"
     if rng.random() < 0.35:
         init = p.operand((batch, channels, *out), e)
-        return named(p, f"pooling_{layout}_{rng.choice(['max', 'sum'])}", [x, p.empty(kernel, e)], init, attributes)
+        return named(
+            p,
+            f"pooling_{layout}_{rng.choice(['max', 'sum'])}",
+            [x, p.empty(kernel, e)],
+            init,
+            attributes,
+        )
     filters = p.size()
     weights, init = p.operand((filters, channels, *kernel), e), p.operand((batch, filters, *out), e)
     return named(p, f"conv_{len(image)}d_{layout}_f{layout[1:]}", [x, weights], init, attributes)
@@ -221,12 +264,18 @@ def gather(p, x):
             inputs.append((p.argument(shape[:1], "i64", 0, size), [0]))
         else:
             body = "%i = linalg.index 0 : index\n%r = arith.index_cast %i : index to i64\nlinalg.yield %r : i64"
-            inputs.append((generic(p, 1, [], [(p.empty([size], "i64"), [0])], body)[0], [len(shape) - 1]))
-    lines.append(f"%t = tensor.extract {x.name}[{', '.join(f'%x{dim}' for dim in loops_of(x))}] : {x.type}")
+            inputs.append(
+                (generic(p, 1, [], [(p.empty([size], "i64"), [0])], body)[0], [len(shape) - 1])
+            )
+    lines.append(
+        f"%t = tensor.extract {x.name}[{', '.join(f'%x{dim}' for dim in loops_of(x))}] : {x.type}"
+    )
     lines.append(f"%r = {arith(x, 'add')} %t, {p.scalar(1, e)} : {e}\nlinalg.yield %r : {e}")
     init = p.empty(shape, e)
     require(type_of(shape, e) == init.type)
-    return generic(p, len(shape), inputs, [(init, loops_of(init))], "\n".join(lines))[0]._replace(exact=x.exact)
+    return generic(p, len(shape), inputs, [(init, loops_of(init))], "\n".join(lines))[0]._replace(
+        exact=x.exact
+    )
 
 
 LINALG = [broadcasting, indexed, trapping, reduction, reduction, argmax, contraction, contraction]

@@ -65,7 +65,9 @@ class Program:
         self.meshes = {"m": self.mesh}
         if not self.dynamic_mesh and rng.random() < 0.15:
             devices = math.prod(self.mesh)
-            self.meshes["n"] = rng.choice([m for m in (*MESHES, (3, 2), (8,)) if math.prod(m) == devices])
+            self.meshes["n"] = rng.choice(
+                [m for m in (*MESHES, (3, 2), (8,)) if math.prod(m) == devices]
+            )
         self.arguments, self.arrays, self.lines, self.functions = [], [], [], []
         self.entry, self.pool, self.count, self.closed = [], [], 0, False
 
@@ -93,16 +95,25 @@ class Program:
         return self.emit(f"arith.constant {int(number)} : index")
 
     def scalar(self, number, element):
-        return self.emit(f"arith.constant {float(number) if element[0] == 'f' else number} : {element}")
+        return self.emit(
+            f"arith.constant {float(number) if element[0] == 'f' else number} : {element}"
+        )
 
     def sizes(self, shape):
         """The dynamic sizes of a shape, read off a tensor that has them where there is one."""
         names = []
         for size in (size for size in shape if not known(size)):
-            holders = [(v, d) for v in self.pool for d, n in enumerate(v.shape) if not known(n) and n == size]
+            holders = [
+                (v, d)
+                for v in self.pool
+                for d, n in enumerate(v.shape)
+                if not known(n) and n == size
+            ]
             if holders and self.rng.random() < 0.8:
                 value, dim = self.rng.choice(holders)
-                names.append(self.emit(f"tensor.dim {value.name}, {self.index(dim)} : {value.type}"))
+                names.append(
+                    self.emit(f"tensor.dim {value.name}, {self.index(dim)} : {value.type}")
+                )
             else:
                 names.append(self.index(size))
         return names
@@ -132,7 +143,9 @@ class Program:
 
     def operand(self, shape, element):
         """A value of this type: an earlier one, a constant or a new argument."""
-        alike = [v for v in self.pool if v.shape == tuple(shape) and v.type == type_of(shape, element)]
+        alike = [
+            v for v in self.pool if v.shape == tuple(shape) and v.type == type_of(shape, element)
+        ]
         chance = self.rng.random()
         if alike and chance < 0.5:
             return self.rng.choice(alike)
@@ -152,9 +165,13 @@ class Program:
                 partial.append(axis)
         text = f"@{name} split_axes = {dims or [[]]}"
         if partial:
-            kinds = ["sum", "sum", "max", "min", "product"] + ([] if element[0] == "f" else ["bitwise_xor"])
+            kinds = ["sum", "sum", "max", "min", "product"] + (
+                [] if element[0] == "f" else ["bitwise_xor"]
+            )
             text += f" partial = {rng.choice(kinds)} {partial}"
-        split = [(size, math.prod(mesh[a] for a in axes)) for size, axes in zip(shape, dims) if axes]
+        split = [
+            (size, math.prod(mesh[a] for a in axes)) for size, axes in zip(shape, dims) if axes
+        ]
         chance = rng.random()
         if split and chance < 0.1:
             text += f" halo_sizes = {[rng.choice([0, 1, 1, 2, 5]) for _ in range(2 * len(split))]}"
@@ -166,7 +183,9 @@ class Program:
     def annotated(self, value, for_users):
         sharding = self.sharding(value.shape, value.element)
         flag = "annotate_for_users" if for_users else ""
-        return value._replace(name=self.emit(f"mesh.shard {value.name} to {sharding} {flag} : {value.type}"))
+        return value._replace(
+            name=self.emit(f"mesh.shard {value.name} to {sharding} {flag} : {value.type}")
+        )
 
     def step(self, families):
         """Applies a random op to a recent value."""
@@ -200,7 +219,9 @@ class Program:
 
     def text(self, results):
         def spell(name, mesh):
-            sizes = ["?" if self.dynamic_mesh and axis == 0 else str(n) for axis, n in enumerate(mesh)]
+            sizes = [
+                "?" if self.dynamic_mesh and axis == 0 else str(n) for axis, n in enumerate(mesh)
+            ]
             return f"mesh.mesh @{name}(shape = {'x'.join(sizes)})"
 
         arguments = ", ".join(f"{value.name}: {value.type}" for value in self.arguments)

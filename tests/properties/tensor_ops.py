@@ -2,17 +2,37 @@
 
 import math
 
-from .linalg_ops import arith, broadcasting, contraction, counter, indexed, loops_of, padded, reduction
+from .linalg_ops import (
+    arith,
+    broadcasting,
+    contraction,
+    counter,
+    indexed,
+    loops_of,
+    padded,
+    reduction,
+)
 from .programs import Dynamic, Value, known, require, type_of
 
 
 def elementwise(p, x):
     if p.rng.random() < 0.25:
-        return p.make(f"math.abs{'f' if x.is_float else 'i'} {x.name} : TYPE", x.shape, x.element, x)
+        return p.make(
+            f"math.abs{'f' if x.is_float else 'i'} {x.name} : TYPE", x.shape, x.element, x
+        )
     if not x.is_float and p.rng.random() < 0.3:
-        return p.make(f"arith.remsi {x.name}, {p.argument(x.shape, 'i32', 1, 5).name} : TYPE", x.shape, "i32")
+        return p.make(
+            f"arith.remsi {x.name}, {p.argument(x.shape, 'i32', 1, 5).name} : TYPE", x.shape, "i32"
+        )
     other = p.operand(x.shape, x.element)
-    name = p.rng.choice([arith(x, "add"), arith(x, "sub"), arith(x, "mul"), "arith.maximumf" if x.is_float else "arith.maxsi"])
+    name = p.rng.choice(
+        [
+            arith(x, "add"),
+            arith(x, "sub"),
+            arith(x, "mul"),
+            "arith.maximumf" if x.is_float else "arith.maxsi",
+        ]
+    )
     return p.make(f"{name} {x.name}, {other.name} : TYPE", x.shape, x.element, x, other)
 
 
@@ -23,9 +43,13 @@ def product(sizes):
 def collapse(p, x):
     require(len(x.shape) > 1)
     dim = p.rng.randrange(len(x.shape) - 1)
-    groups = [[d] for d in range(dim)] + [[dim, dim + 1]] + [[d] for d in range(dim + 2, len(x.shape))]
+    groups = (
+        [[d] for d in range(dim)] + [[dim, dim + 1]] + [[d] for d in range(dim + 2, len(x.shape))]
+    )
     shape = [product([x.shape[d] for d in group]) for group in groups]
-    return p.make(f"tensor.collapse_shape {x.name} {groups} : {x.type} into TYPE", shape, x.element, x)
+    return p.make(
+        f"tensor.collapse_shape {x.name} {groups} : {x.type} into TYPE", shape, x.element, x
+    )
 
 
 def expand(p, x):
@@ -35,7 +59,11 @@ def expand(p, x):
     factor = p.rng.choice([n for n in range(1, size + 1) if size % n == 0])
     parts = p.rng.sample([type(size)(size // factor), factor], 2)
     shape = (*x.shape[:dim], *parts, *x.shape[dim + 1 :])
-    groups = [[d] for d in range(dim)] + [[dim, dim + 1]] + [[d + 1] for d in range(dim + 1, len(x.shape))]
+    groups = (
+        [[d] for d in range(dim)]
+        + [[dim, dim + 1]]
+        + [[d + 1] for d in range(dim + 1, len(x.shape))]
+    )
     dynamic = iter(p.sizes(shape))
     sizes = ", ".join(str(n) if known(n) else next(dynamic) for n in shape)
     text = f"tensor.expand_shape {x.name} {groups} output_shape [{sizes}] : {x.type} into TYPE"
@@ -70,7 +98,13 @@ def extract_slice(p, x):
 def insert_slice(p, x):
     text, shape = box(p, x)
     piece = p.operand(shape, x.element)
-    return p.make(f"tensor.insert_slice {piece.name} into {x.name}{text} : {piece.type} into TYPE", x.shape, x.element, x, piece)
+    return p.make(
+        f"tensor.insert_slice {piece.name} into {x.name}{text} : {piece.type} into TYPE",
+        x.shape,
+        x.element,
+        x,
+        piece,
+    )
 
 
 def pad(p, x):
@@ -81,12 +115,21 @@ def pad(p, x):
 def concat(p, x, name="tensor.concat dim({dim}) {operands}"):
     require(x.shape)
     dim = p.rng.choice(loops_of(x))
-    others = [p.operand((*x.shape[:dim], p.size(), *x.shape[dim + 1 :]), x.element) for _ in range(p.rng.randint(0, 2))]
+    others = [
+        p.operand((*x.shape[:dim], p.size(), *x.shape[dim + 1 :]), x.element)
+        for _ in range(p.rng.randint(0, 2))
+    ]
     parts = p.rng.sample([x, *others], len(others) + 1)
     sizes = [part.shape[dim] for part in parts]
-    shape = (*x.shape[:dim], sum(sizes) if all(map(known, sizes)) else Dynamic(sum(sizes)), *x.shape[dim + 1 :])
+    shape = (
+        *x.shape[:dim],
+        sum(sizes) if all(map(known, sizes)) else Dynamic(sum(sizes)),
+        *x.shape[dim + 1 :],
+    )
     text = name.format(dim=dim, operands=", ".join(part.name for part in parts))
-    return p.make(f"{text} : ({', '.join(part.type for part in parts)}) -> TYPE", shape, x.element, *parts)
+    return p.make(
+        f"{text} : ({', '.join(part.type for part in parts)}) -> TYPE", shape, x.element, *parts
+    )
 
 
 def cast(p, x):
@@ -102,9 +145,16 @@ def element(p, x):
     """Reads one element, and writes or splats it."""
     scalar = p.emit(f"tensor.extract {x.name}[{place(p, x)}] : {x.type}")
     if p.rng.random() < 0.5:
-        return p.make(f"tensor.insert {scalar} into {x.name}[{place(p, x)}] : TYPE", x.shape, x.element, x)
+        return p.make(
+            f"tensor.insert {scalar} into {x.name}[{place(p, x)}] : TYPE", x.shape, x.element, x
+        )
     sizes = p.sizes(x.shape)
-    return p.make(f"tensor.splat {scalar}{f'[{chr(44).join(sizes)}]' if sizes else ''} : TYPE", x.shape, x.element, x)
+    return p.make(
+        f"tensor.splat {scalar}{f'[{chr(44).join(sizes)}]' if sizes else ''} : TYPE",
+        x.shape,
+        x.element,
+        x,
+    )
 
 
 def created(p, x):
@@ -119,7 +169,11 @@ def created(p, x):
         dense = "".join(c + ".0" * (c.isdigit() and x.is_float) for c in dense)
         other = p.make(f"arith.constant dense<{dense}> : TYPE", x.shape, x.element)
     else:
-        body = counter("%n", 0, x.element).split("\n", 1)[1].replace("%nx", f"%g{p.rng.choice(loops_of(x))}")
+        body = (
+            counter("%n", 0, x.element)
+            .split("\n", 1)[1]
+            .replace("%nx", f"%g{p.rng.choice(loops_of(x))}")
+        )
         indices = ", ".join(f"%g{dim}: index" for dim in loops_of(x))
         text = f"tensor.generate {', '.join(p.sizes(x.shape))} {{\n^bb0({indices}):\n{body}tensor.yield %n : {x.element}\n}} : TYPE"
         other = p.make(text, x.shape, x.element)
@@ -129,7 +183,18 @@ def created(p, x):
 def body_like(p, x):
     """Some steps from `x`, and the last value that has its type."""
     for _ in range(p.rng.randint(0, 3)):
-        p.step([elementwise, elementwise, broadcasting, indexed, insert_slice, contraction, reduction, branch])
+        p.step(
+            [
+                elementwise,
+                elementwise,
+                broadcasting,
+                indexed,
+                insert_slice,
+                contraction,
+                reduction,
+                branch,
+            ]
+        )
     return next(v for v in reversed(p.pool) if v.shape == x.shape and v.type == x.type)
 
 

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from .linalg_ops import LINALG
 from mlir import ir
 from mlir.passmanager import PassManager
+
+import mlir_mesh
+
+from .linalg_ops import LINALG
 from .programs import generate
 from .tensor_ops import CONTROL, TENSOR
 from .tosa_ops import TOSA
-
-import mlir_mesh
 
 FAMILIES = {
     "linalg": LINALG,
@@ -50,7 +51,12 @@ def check(family, seed):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@settings(max_examples=int(os.environ.get("MESH_EXAMPLES", 40)), deadline=None, derandomize=True, database=None)
+@settings(
+    max_examples=int(os.environ.get("MESH_EXAMPLES", 40)),
+    deadline=None,
+    derandomize=True,
+    database=None,
+)
 @given(seed=st.integers(0, 2**32))
 def test_partitioning_keeps_the_results(family, seed):
     check(family, seed)

@@ -18,7 +18,13 @@ from ..sharding.grid import Grid
 from ..sharding.kernel import Kernel
 from ..sharding.layout import DYNAMIC, Layout, Mesh
 
-_GLOBAL_OPS = ("mesh.shard", "mesh.sharding", "mesh.get_sharding", "mesh.mesh_shape", "mesh.shard_shape")
+_GLOBAL_OPS = (
+    "mesh.shard",
+    "mesh.sharding",
+    "mesh.get_sharding",
+    "mesh.mesh_shape",
+    "mesh.shard_shape",
+)
 """The ops that mean the same on every device. Any other belongs to a partitioned program."""
 
 
@@ -34,9 +40,8 @@ def refuse_local_op(op: ir.Operation) -> None:
     if found := local_op(op):
         message = f"{found.name} acts on one device's data, so this function is partitioned already"
         raise PartitionError(located(found, message))
-    for inner in native.find_ops(op, "mesh.shard") if op.regions else ():
-        if inner.name == "mesh.shard":
-            raise PartitionError(located(inner, f"cannot honour an annotation inside {op.name}"))
+    if native.holds(op, "mesh.shard"):
+        raise PartitionError(located(op, f"cannot honour an annotation inside {op.name}"))
 
 
 def free_name(near: ir.Operation, mesh: Mesh) -> str:
@@ -79,7 +84,9 @@ class Annotations:
         """The layout that a `mesh.shard` asks for."""
         tensor, sharding = shard.operands
         if not tracked:
-            raise PartitionError(located(shard, f"cannot split {tensor.type}, which has an encoding"))
+            raise PartitionError(
+                located(shard, f"cannot split {tensor.type}, which has an encoding")
+            )
         while query := defining_op(sharding, "mesh.get_sharding"):
             source = defining_op(query.operands[0], "mesh.shard")
             if source is None:
@@ -91,7 +98,9 @@ class Annotations:
             raise PartitionError(located(shard, message))
         layout = read_sharding(op, read_shape(tensor.type))
         floats = isinstance(tensor.type.element_type, ir.FloatType)
-        if layout.partial and (layout.kind == "generic" or (layout.kind == "average" and not floats)):
+        if layout.partial and (
+            layout.kind == "generic" or (layout.kind == "average" and not floats)
+        ):
             message = f"cannot settle a partial {layout.kind} of {tensor.type.element_type}"
             raise PartitionError(located(shard, message))
         self.use_mesh(layout.mesh, shard)

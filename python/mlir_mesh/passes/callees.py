@@ -1,7 +1,7 @@
 """Which calls layouts flow through, and the copies of functions that make that possible.
 
-Each call gets its own copy of its callee, so two calls may use different layouts. Copies that come out
-alike are merged afterwards. A call that is not followed passes whole values to the original.
+Each call gets its own copy of its callee, so two calls may use different layouts. Copies that come
+out alike are merged afterwards. A call that is not followed passes whole values to the original.
 """
 
 from __future__ import annotations
@@ -70,8 +70,10 @@ class Callees:
             op = stack.pop()
             known = self._annotated.get(op)
             if known is None:
-                known = any(inner.name == "mesh.shard" for inner in native.find_ops(op, "mesh.shard"))
-                calls = [call for call in native.find_ops(op, "func.call") if call.name == "func.call"]
+                known = native.holds(op, "mesh.shard")
+                calls = [
+                    call for call in native.find_ops(op, "func.call") if call.name == "func.call"
+                ]
                 callees = set(filter(None, map(self._callee, calls))) - seen
                 seen |= callees
                 stack += callees
@@ -103,7 +105,7 @@ class Callees:
             return None
         if not has_tensors and not self.annotated(callee):
             return None
-        copy = callee.clone(ir.InsertionPoint(callee)).operation
+        copy = native.duplicate(callee)
         copy.attributes["sym_name"] = ir.StringAttr.get(self._fresh(callee))
         copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
         self.copies.append(copy)
@@ -145,7 +147,8 @@ class Callees:
             update_type(call.copy)
             kept = self.variants.setdefault(call.callee, [])
             target = next(
-                (f for f in (call.callee, *(k.copy for k in kept)) if _alike(f, call.copy)), call.copy
+                (f for f in (call.callee, *(k.copy for k in kept)) if _alike(f, call.copy)),
+                call.copy,
             )
             if target is call.copy:
                 kept.append(call)
@@ -153,7 +156,9 @@ class Callees:
                     self._symbols[symbol(target)] = target
             else:
                 dropped.append(call.copy)
-            program.snapshot.op(call.op).attributes["callee"] = ir.FlatSymbolRefAttr.get(symbol(target))
+            program.snapshot.op(call.op).attributes["callee"] = ir.FlatSymbolRefAttr.get(
+                symbol(target)
+            )
         for copy in dropped:
             copy.erase()
 

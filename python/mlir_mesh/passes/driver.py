@@ -18,8 +18,8 @@ from ..sharding.plan import Plan
 from ..sharding.propagation import propagate
 from .annotations import free_name
 from .callees import Callees, function_type, has_body, symbol, update_type
-from .kernels import Kernels, shape_if_tracked
 from .footprint import Footprint, footprint
+from .kernels import Kernels, shape_if_tracked
 from .program import Program
 from .reader import Reader
 from .rewriter import Rewriter
@@ -56,7 +56,8 @@ def run(op: ir.Operation, job: Job) -> None:
         if op.name == "func.func":
             callees = Callees()
             if has_body(op) and callees.annotated(op):
-                _Function(op, job, callees, Kernels()).run(None, native.is_referenced(op))
+                called = not job.annotate and native.is_referenced(op)
+                _Function(op, job, callees, Kernels()).run(None, called)
             return
         for table in reversed(native.find_ops(op, "builtin.module")):
             _run_module(table, job, job.plan if table == op else None)
@@ -97,7 +98,9 @@ def _run_module(module: ir.Operation, job: Job, plan: Plan | None) -> None:
 
 def _drop_replaced(module: ir.Operation, callees: Callees) -> set[str]:
     """Erases the private functions that only copies now stand for. Copies inherit these names."""
-    replaced = {symbol(f): f for f, copies in callees.variants.items() if copies and not _is_public(f)}
+    replaced = {
+        symbol(f): f for f, copies in callees.variants.items() if copies and not _is_public(f)
+    }
     needed, stack = set[str](), [op.operation for op in module.regions[0].blocks[0].operations]
     stack = [op for op in stack if not (has_body(op) and symbol(op) in replaced)]
     users = []
@@ -119,11 +122,16 @@ def _drop_replaced(module: ir.Operation, callees: Callees) -> set[str]:
 
 
 class _Function:
-    def __init__(self, function: ir.Operation, job: Job, callees: Callees, kernels: Kernels) -> None:
+    def __init__(
+        self, function: ir.Operation, job: Job, callees: Callees, kernels: Kernels
+    ) -> None:
         self.function, self.job, self.callees = function, job, callees
         self.reader = Reader(function, callees, kernels)
         type_ = function_type(function)
-        self.shapes = list(map(shape_if_tracked, type_.inputs)), list(map(shape_if_tracked, type_.results))
+        self.shapes = (
+            list(map(shape_if_tracked, type_.inputs)),
+            list(map(shape_if_tracked, type_.results)),
+        )
         self._declared: set[Mesh] = set()
         self._names: dict[Mesh, tuple[str, ...]] = {}
 
@@ -177,7 +185,10 @@ class _Function:
         attributes = self.function.attributes
         if "arg_attrs" not in attributes:
             return [None] * len(self.shapes[0])
-        return [own["mesh.name"].value if "mesh.name" in own else None for own in attributes["arg_attrs"]]
+        return [
+            own["mesh.name"].value if "mesh.name" in own else None
+            for own in attributes["arg_attrs"]
+        ]
 
     def _boundary(self, plan: Plan | None) -> tuple[Layouts, Layouts]:
         """The layouts of the tensors among the arguments and among the results."""
@@ -201,10 +212,14 @@ class _Function:
             declared.attributes["mesh.axis_names"] = ir.ArrayAttr.get(names)
         if plan.arg_names:
             attributes = self.function.attributes
-            old = attributes["arg_attrs"] if "arg_attrs" in attributes else [()] * len(plan.arg_names)
+            old = (
+                attributes["arg_attrs"] if "arg_attrs" in attributes else [()] * len(plan.arg_names)
+            )
             attributes["arg_attrs"] = ir.ArrayAttr.get(
                 [
-                    ir.DictAttr.get({"mesh.name": ir.StringAttr.get(name), **{e.name: e.attr for e in own}})
+                    ir.DictAttr.get(
+                        {"mesh.name": ir.StringAttr.get(name), **{e.name: e.attr for e in own}}
+                    )
                     for name, own in zip(plan.arg_names, old)
                 ]
             )
@@ -228,6 +243,9 @@ class _Function:
 
     def _record(self, program: Program, choice: Choice) -> None:
         results = [choice.strategies[node].operands[0] for node in program.returned]
+        if not program.returned:  # Either there are no tensor results, or it never returns.
+            shapes = [shape for shape in self.shapes[1] if shape is not None]
+            results = [Layout.of(program.graph.grid.main, shape) for shape in shapes]
         found = list(choice.arguments.values()), results
         declared = {layout: program.graph.grid.coarsen(layout) for layout in {*found[0], *found[1]}}
         for layout in declared.values():
@@ -235,7 +253,7 @@ class _Function:
 
         def spread(layouts: list[Layout], shapes: list[Shape | None]) -> Layouts:
             each = iter(layouts)
-            return [None if shape is None else declared.get(next(each, None)) for shape in shapes]
+            return [None if shape is None else declared[next(each)] for shape in shapes]
 
         record_signature(self.function, *map(spread, found, self.shapes))
 

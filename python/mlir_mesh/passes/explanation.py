@@ -29,7 +29,7 @@ class Explanation:
     def _argument(self, value: int) -> str:
         number = ir.BlockArgument(self._program.snapshot.value(value)).arg_number
         attributes = self._program.function.attributes
-        own = attributes["arg_attrs"][number] if "arg_attrs" in attributes else ()
+        own = attributes["arg_attrs"][number] if "arg_attrs" in attributes else {}
         return f"argument {number}" + (f" ({own['mesh.name'].value})" if "mesh.name" in own else "")
 
     def _trace_forward(self) -> None:
@@ -70,7 +70,9 @@ class Explanation:
                 wanted.update({value: origin for value in inputs if value != FREE})
         self._values = wanted | self._values
 
-    def _notes(self, before: Layout, after: Layout, source: str, node: int) -> dict[str, ir.Attribute]:
+    def _notes(
+        self, before: Layout, after: Layout, source: str, node: int
+    ) -> dict[str, ir.Attribute]:
         coarsen = self._program.graph.grid.coarsen
 
         def text(layout: Layout) -> str:
@@ -98,7 +100,9 @@ class Explanation:
         """For the collectives of an op's own local form."""
         strategy = self._choice.strategies[node]
         layouts = strategy.operands + strategy.results
-        source = self._values.get(self._program.graph.nodes[node][1][0]) if strategy.operands else None
+        source = (
+            self._values.get(self._program.graph.nodes[node][1][0]) if strategy.operands else None
+        )
         return self._notes(layouts[0], layouts[-1], source or _CHOSEN, node)
 
     def mark_ruleless(self) -> None:

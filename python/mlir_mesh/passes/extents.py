@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from mlir import ir
-
 from ..rules.emit.devices import Builder
 from ..rules.emit.indices import Index
 from ..sharding.layout import DYNAMIC, Layout

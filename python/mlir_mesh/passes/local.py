@@ -8,6 +8,7 @@ from dataclasses import replace
 from mlir import ir
 
 from ..dialect.attributes import tensor_type
+from ..dialect.native import duplicate
 from ..rules.emit.indices import Index
 from ..rules.emit.tensors import element_of, neutral, shape_of
 from ..rules.reading import tensors
@@ -40,7 +41,9 @@ def is_direct(kernel: Kernel, strategy: Strategy) -> bool:
 
 
 def _holding(dims: Dims, factors: set[int]) -> list[int]:
-    return [d for d, item in enumerate(dims) if not isinstance(item, Window) and factors & set(item)]
+    return [
+        d for d, item in enumerate(dims) if not isinstance(item, Window) and factors & set(item)
+    ]
 
 
 def _real(site: Site, layout: Layout, dims: list[int]) -> dict[int, tuple[Index, Index]]:
@@ -59,7 +62,9 @@ def run_locally(
         source = site
         if slot in pads:
             pad, kernel = pads[slot]
-            source = replace(site, op=pad, kernel=kernel, strategy=replace(strategy, operands=(layout,)))
+            source = replace(
+                site, op=pad, kernel=kernel, strategy=replace(strategy, operands=(layout,))
+            )
         tile, filler = site.operands[slot], source.kernel.rule.fill
         for _, dim, plan in (entry for entry in strategy.windows if entry[0] == slot):
             fill = filler and filler(source)
@@ -75,7 +80,9 @@ def run_locally(
             nothing = build.number(neutral(rule.reductions[0] or "sum", element), element)
             real = build.cut(tile, _real(site, layout, dims))
             tile = build.grown(real, {dim: layout.tile[dim] for dim in dims}, nothing)
-        site.operands[slot] = build.cut(tile, _real(site, layout, _holding(rule.operands[slot], trimmed)))
+        site.operands[slot] = build.cut(
+            tile, _real(site, layout, _holding(rule.operands[slot], trimmed))
+        )
         set_operand(slot, site.operands[slot])
 
     shorter = [_holding(dims, trimmed) for dims in rule.results]
@@ -83,7 +90,7 @@ def run_locally(
         split = any(split.axes for split in strategy.splits) or not rule.results
         return rule.local(site) if rule.local and split else None
     # The op's results are now too short for their users, so a copy computes them.
-    site.op = site.op.clone(build.ip).operation
+    site.op = duplicate(site.op)
     for result, dims in zip(tensors(site.op.results), shorter):
         shape = [DYNAMIC if dim in dims else size for dim, size in enumerate(shape_of(result))]
         result.set_type(tensor_type(shape, element_of(result)))

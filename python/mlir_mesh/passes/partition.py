@@ -43,7 +43,7 @@ def _transaction(module: ir.Operation) -> Iterator[None]:
 def _default_plan(module: ir.Operation, search: bool, entry: str | None) -> Plan | None:
     """With no annotation to follow, a search can still use the module's mesh."""
     upgrade(module)
-    if any(op.name == "mesh.shard" for op in native.find_ops(module, "mesh.shard")):
+    if native.holds(module, "mesh.shard"):
         return None
     function = entry_function(module, entry)
     meshes = [op for op in native.find_ops(module, "mesh.mesh") if op.name == "mesh.mesh"]
@@ -73,7 +73,7 @@ def _do(
     with op.context, op.location, _transaction(op):
         plan = job.plan or _default_plan(op, search, job.entry)
         run(op, replace(job, plan=plan, choose=searcher or job.choose))
-    return searcher and searcher.result
+    return searcher.result if searcher else None
 
 
 def partition(
@@ -92,9 +92,9 @@ def partition(
     """Rewrites a module, in place, into the program that each device runs.
 
     The layouts follow the module's annotations and the plan, which is for the function `entry`.
-    With `search`, the rest are those that cost least on `hardware`, or move the fewest bytes, within
-    `memory` bytes a device. `portable` avoids what LLVM's `shard` dialect cannot say, `strict` refuses
-    an op that has no rule, and `explain` notes on each collective why it is there.
+    With `search`, the rest are those that cost least on `hardware`, or move the fewest bytes,
+    within `memory` bytes a device. `portable` avoids what LLVM's `shard` dialect cannot say,
+    `strict` refuses an op that has no rule, and `explain` notes on each collective why it is there.
 
     Raises a MeshError, and leaves the module as it was, if that cannot be done.
     """

@@ -27,7 +27,9 @@ def print_rules(op: ir.Operation) -> None:
         )
         program = Reader(function, Callees({}), Kernels()).read(arguments, results, whole=False)
         rules: dict[int, object] = {maker.op: maker.kernel.rule for maker in program.free.values()}
-        rules |= {pad.op: pad.kernel.rule for pads in program.pads.values() for pad in pads.values()}
+        rules |= {
+            pad.op: pad.kernel.rule for pads in program.pads.values() for pad in pads.values()
+        }
         ruleless = set(program.ruleless)
         for node, (role, index, _, _) in enumerate(program.steps):
             if role == COMPUTES:

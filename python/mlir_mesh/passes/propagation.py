@@ -22,5 +22,7 @@ def sharding_propagation(
     from ..sharding.propagation import propagate
     from .driver import Job, run
 
-    job = Job(lambda program, _: propagate(program.graph, traversal), annotate=True, portable=portable)
+    job = Job(
+        lambda program, _: propagate(program.graph, traversal), annotate=True, portable=portable
+    )
     run(op, job)

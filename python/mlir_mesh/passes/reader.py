@@ -60,7 +60,7 @@ class Reader:
     def read(
         self, arguments: Sequence[Layout | None], results: Sequence[Layout | None], whole: bool
     ) -> Program:
-        """The layouts are for the function's tensors; None leaves one open, unless all are `whole`."""
+        """Takes a layout for each tensor. None leaves it open, unless all are to be `whole`."""
         blocks = self.snapshot.read(0)[0]
         graph, program = self.graph, self.program
         for value, layout in zip(blocks[0][0], arguments, strict=True):
@@ -122,7 +122,9 @@ class Reader:
         op = self.snapshot.op(index)
         name = op.name
         if name in _OPENED:
-            return self._loop if name in _LOOPS else self._branch if name in _BRANCHES else self._while
+            return (
+                self._loop if name in _LOOPS else self._branch if name in _BRANCHES else self._while
+            )
         if name in _EXITS:
             return lambda op, inputs, _: self._exits.append((op, inputs))
         if name == "mesh.shard":
@@ -142,7 +144,9 @@ class Reader:
         if name in _JUMPS:
             return partial(self._plain, COMPUTES, self.kernels.opaque(operands, results))
         if looks_around(op, operands):
-            return lambda at, *values: self._ruled(self.snapshot.op(at), operands, results)(at, *values)
+            return lambda at, *values: self._ruled(self.snapshot.op(at), operands, results)(
+                at, *values
+            )
         return self._ruled(op, operands, results)
 
     def _ruled(
@@ -208,7 +212,11 @@ class Reader:
         self, kernel: Kernel, layout: Layout, op: int, inputs: _Values, outputs: _Values
     ) -> None:
         value = inputs[0]
-        if not kernel.firm and value in self.graph.arguments and not self.annotations.is_given(value):
+        if (
+            not kernel.firm
+            and value in self.graph.arguments
+            and not self.annotations.is_given(value)
+        ):
             self.annotations.give(value, layout)
             self.program.annotated.add(value)
         if kernel.firm or value in self.program.free or value in self._meant:

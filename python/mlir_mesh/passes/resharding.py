@@ -17,7 +17,17 @@ from ..sharding.windows import Exchange, Ranges
 Sizes = Callable[[int], Index]
 """Gives the whole size of a dimension."""
 
-IDEMPOTENT = ("max", "min", "umax", "umin", "maxnum", "minnum", "bitwise_and", "bitwise_or", "average")
+IDEMPOTENT = (
+    "max",
+    "min",
+    "umax",
+    "umin",
+    "maxnum",
+    "minnum",
+    "bitwise_and",
+    "bitwise_or",
+    "average",
+)
 """The reductions of which replicas are valid partial values as they are."""
 
 
@@ -122,7 +132,9 @@ def window(
 
 def _window(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value:
     assert leg.exchange is not None
-    return window(build, tensor, leg.after.mesh, leg.after.dims[leg.dim].axes, leg.dim, leg.exchange)
+    return window(
+        build, tensor, leg.after.mesh, leg.after.dims[leg.dim].axes, leg.dim, leg.exchange
+    )
 
 
 def _halo(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value:
@@ -170,7 +182,9 @@ def _embed(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value
 
     def embed(tile: ir.Value) -> ir.Value:
         zero = build.number(neutral("sum", element_of(tile)), element_of(tile))
-        return build.insert(tile, build.blank(tile, {leg.dim: leg.after.tile[leg.dim]}, zero), offsets)
+        return build.insert(
+            tile, build.blank(tile, {leg.dim: leg.after.tile[leg.dim]}, zero), offsets
+        )
 
     return _signless(build, tensor, embed)
 

@@ -46,7 +46,9 @@ class Rewriter:
         for value, layout in homes.items():
             snapshot.retype(value, layout.tile)
         nodes = zip(program.graph.nodes, program.steps, self.choice.strategies)
-        for node, ((kernel, seen, outputs), (role, op, first, inputs), strategy) in enumerate(nodes):
+        for node, ((kernel, seen, outputs), (role, op, first, inputs), strategy) in enumerate(
+            nodes
+        ):
             if node in program.switches:
                 self._switch(program.switches[node])
             tiles = list(inputs)
@@ -144,7 +146,9 @@ class Rewriter:
         if rule.uniform == neutral(layout.kind, element_of(tile)):
             return whole
         self.build.ip, self.build.loc = ir.InsertionPoint.after(op), op.location
-        masked = reshard(self.build, tile, route(layout.resolved(), layout), self._sizes(value, layout))
+        masked = reshard(
+            self.build, tile, route(layout.resolved(), layout), self._sizes(value, layout)
+        )
         return self.snapshot.add_value(masked)
 
     def _make(self, value: int, maker: Maker, layout: Layout) -> int:
@@ -160,8 +164,7 @@ class Rewriter:
             return snapshot.add_value(self.build.cast(made, layout.tile))
         shapes = [self._anew(index, operand, layout) for operand in inputs]
         if index in self._retyped:
-            op = snapshot.op(index)
-            copy = op.clone(ir.InsertionPoint(op))
+            copy = native.duplicate(snapshot.op(index))
             for shape in shapes:
                 copy.operands[len(copy.operands) - 1] = snapshot.value(shape)
             value = snapshot.add_value(copy.result)
@@ -197,7 +200,8 @@ class Rewriter:
 
         site = Site(op, list(map(snapshot.value, tiles)), kernel, strategy, self.build, whole)
         pads: dict[int, tuple[ir.Operation, Kernel]] = {
-            slot: (snapshot.op(pad.op), pad.kernel) for slot, pad in program.pads.get(node, {}).items()
+            slot: (snapshot.op(pad.op), pad.kernel)
+            for slot, pad in program.pads.get(node, {}).items()
         }
         results = run_locally(site, pads, set_operand)
         if results is not None:

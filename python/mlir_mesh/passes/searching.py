@@ -28,7 +28,9 @@ class SearchResult:
 
 
 class Searcher:
-    def __init__(self, memory: int | None, time_limit: float | None, hardware: Hardware | None) -> None:
+    def __init__(
+        self, memory: int | None, time_limit: float | None, hardware: Hardware | None
+    ) -> None:
         for name, value in (("memory", memory), ("time_limit", time_limit)):
             if value is not None and not (isinstance(value, int | float) and value > 0):
                 raise PlanError(f"{name} must be a positive number, not {value!r}")
@@ -50,7 +52,9 @@ class Searcher:
         graph, start = program.graph, propagate(program.graph)
         left = self._limit - (time.monotonic() - self._began)
         try:
-            outcome = Search(graph, start, self._hardware, left, self._show).run(self._memory, measure)
+            outcome = Search(graph, start, self._hardware, left, self._show).run(
+                self._memory, measure
+            )
         finally:
             if self._shown != self._began:
                 print("\r\033[K", end="", file=sys.stderr, flush=True)

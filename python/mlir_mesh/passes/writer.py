@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from ..dialect.native import producer
 from ..rules.emit.devices import Builder
 from ..sharding.graph import FREE, Choice
 from ..sharding.layout import Layout, Mesh
@@ -46,13 +47,17 @@ def write_annotations(program: Program, choice: Choice, declare: Callable[[Mesh]
             tensor = snapshot.value(value)
             build.ip, build.loc = build.after(tensor), tensor.location
             made = annotated[value] = annotate(tensor, layout)
-            tensor.replace_all_uses_except(made, made.owner.operation)
+            tensor.replace_all_uses_except(made, producer(made))
 
     for index in own:
         seen, (role, op, first, inputs) = graph.nodes[index][1], program.steps[index]
-        for slot, layout in enumerate(choice.strategies[index].operands if role != ANNOTATES else ()):
+        for slot, layout in enumerate(
+            choice.strategies[index].operands if role != ANNOTATES else ()
+        ):
             value = inputs[slot]
-            needless = (seen[slot] == FREE and role != RETURNS) or slot in program.pads.get(index, ())
+            needless = (seen[slot] == FREE and role != RETURNS) or slot in program.pads.get(
+                index, ()
+            )
             if needless or homes.get(value) is layout or layout.kind in UNNAMED_REDUCTIONS:
                 continue
             user = snapshot.op(op)

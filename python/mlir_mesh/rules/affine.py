@@ -35,7 +35,9 @@ def _access(expr: ir.AffineExpr) -> Access:
         return Access(scaled, left.offset * right.offset)
     loops = {**left.strides, **right.strides}
     strides = {loop: left.strides.get(loop, 0) + right.strides.get(loop, 0) for loop in loops}
-    return Access(strides, left.offset + right.offset, linear and isinstance(expr, ir.AffineAddExpr))
+    return Access(
+        strides, left.offset + right.offset, linear and isinstance(expr, ir.AffineAddExpr)
+    )
 
 
 def accesses(op: ir.Operation) -> tuple[int, list[list[Access]]] | None:

@@ -1,9 +1,9 @@
 """Running extremes: a best value, kept by a combiner or a comparison, and perhaps its index.
 
 Such a loop depends on its order, through ties and NaNs, so no reduction settles it. Instead each
-device finds its own best, and learns the others'. That tells it the accumulator with which the whole
-loop would reach its block, so a second pass from there does just what the whole loop does. The last
-device to change the index has the answer.
+device finds its own best, and learns the others'. That tells it the accumulator with which the
+whole loop would reach its block, so a second pass from there does just what the whole loop does.
+The last device to change the index has the answer.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ _ORDERINGS = {"arith.cmpf": range(2, 6), "arith.cmpi": range(2, 10)}
 class Extreme(NamedTuple):
     best: int
     """The result that is the best value."""
-    index: int | None
+    place: int | None
+    """The result that is its index."""
     name: str
     """The combiner, or the comparison that selects a new best."""
     predicate: int
@@ -69,7 +70,10 @@ def find_extreme(body: Body, loop: int, size: int) -> Extreme | None:
             predicate, sound = 0, COMBINERS.get(test.name) in _EXTREMES
         else:
             predicate = integer(test, "predicate") if test.name in _ORDERINGS else -1
-            sound = predicate in _ORDERINGS.get(test.name, ()) and arms == [*new, accumulators[best]]
+            sound = predicate in _ORDERINGS.get(test.name, ()) and arms == [
+                *new,
+                accumulators[best],
+            ]
         if sound and (index is None or _tracks_index(body, index, loop, size)):
             extra = 0 if index is None else item_bytes(body.yields[index].type)
             sizes = (item_bytes(body.yields[best].type), extra)
@@ -108,21 +112,23 @@ def local_extreme(site: Site, extreme: Extreme, loop: int) -> list[ir.Value]:
 
     def fold(values: ir.Value) -> ir.Value:
         loops = range(len(shape_of(values)))
-        return build.generic([(values, loops)], (init, loops[1:]), lambda x, a: extreme.step(build, x, a))
+        return build.generic(
+            [(values, loops)], (init, loops[1:]), lambda x, a: extreme.step(build, x, a)
+        )
 
     results = list(inits)
     results[extreme.best] = fold(bests)
-    if extreme.index is not None:
-        none = build.number(-1, element_of(inits[extreme.index]))
+    if extreme.place is not None:
+        none = build.number(-1, element_of(inits[extreme.place]))
         before = fold(build.cut(bests, {0: (0, build.position(mesh, axes))}))
-        unset = build.blank(inits[extreme.index], {}, none)
+        unset = build.blank(inits[extreme.place], {}, none)
         again = op.clone(build.ip)
         again.operands[first_init + extreme.best] = before
-        again.operands[first_init + extreme.index] = unset
-        last = build.all_reduce(again.results[extreme.index], mesh, axes, "max")
-        results[extreme.index] = build.map(
+        again.operands[first_init + extreme.place] = unset
+        last = build.all_reduce(again.results[extreme.place], mesh, axes, "max")
+        results[extreme.place] = build.map(
             lambda found, kept: build.select(build.compare("eq", found, none), kept, found),
             last,
-            inits[extreme.index],
+            inits[extreme.place],
         )
     return results

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from ..dialect.native import find_ops
 from ..sharding.rule import ANY_REDUCTION
 from .reading import COMBINERS, DIFFERENCES, constant, divides_integers, is_tensor
 
@@ -20,15 +21,6 @@ _WIDENINGS = ("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith
 _MOST_LINEAR_OPERANDS = 4
 
 
-def nested(op: ir.Operation) -> Iterator[ir.Operation]:
-    """The ops inside an op, each before those inside it."""
-    for region in op.regions:
-        for block in region.blocks:
-            for inner in block.operations:
-                yield inner.operation
-                yield from nested(inner.operation)
-
-
 def _harmless(name: str) -> bool:
     return name.startswith(_HARMLESS) and not divides_integers(name)
 
@@ -39,13 +31,22 @@ class Body:
     def __init__(self, op: ir.Operation) -> None:
         block = op.regions[0].blocks[0]
         self.arguments: list[ir.Value] = list(block.arguments)
-        self.ops = list(nested(op))
-        self.top = [inner.operation for inner in block.operations]
+        self.ops = find_ops(op, "")[1:]
+        self.top: list[ir.Operation] = []
+        self._parts: list[tuple[set[ir.Value], list[ir.Value], bool]] = []
+        """Each op of the block with all inside it: operands, results, and whether harmless."""
+        at = 0
+        while at < len(self.ops):
+            self.top.append(first := self.ops[at])
+            parts = find_ops(first, "") if len(first.regions) else [first]
+            operands = {operand for part in parts for operand in part.operands}
+            results = [result for part in parts for result in part.results]
+            self._parts.append((operands, results, all(_harmless(part.name) for part in parts)))
+            at += len(parts)
         self.yields: list[ir.Value] = list(self.top[-1].operands)
         self.makers = {result: inner for inner in self.ops for result in inner.results}
-        names = [inner.name for inner in self.ops]
-        self.pure = all(name.startswith(_HARMLESS + _TRAPPING) for name in names)
-        self.traps = not all(map(_harmless, names))
+        self.pure = all(inner.name.startswith(_HARMLESS + _TRAPPING) for inner in self.ops)
+        self.traps = not all(harmless for _, _, harmless in self._parts)
         own = set(self.makers).union(
             *(b.arguments for inner in self.ops for r in inner.regions for b in r.blocks)
         )
@@ -60,25 +61,22 @@ class Body:
     def reach(self, sources: list[ir.Value]) -> set[ir.Value]:
         """The values that depend on any of `sources`, those included."""
         reached = set(sources)
-        for op in self.top:
-            parts = [op, *nested(op)]
-            if any(operand in reached for part in parts for operand in part.operands):
-                reached.update(result for part in parts for result in part.results)
+        for operands, results, _ in self._parts:
+            if not reached.isdisjoint(operands):
+                reached.update(results)
         return reached
 
     def may_trap_on(self, reached: set[ir.Value]) -> bool:
         """Whether wrong values for these could make the body fail."""
-        return any(
-            any(operand in reached for part in parts for operand in part.operands)
-            and not all(_harmless(part.name) for part in parts)
-            for parts in ([op, *nested(op)] for op in self.top)
-        )
+        return any(not safe and not reached.isdisjoint(used) for used, _, safe in self._parts)
 
     def reads(self, argument: int) -> bool:
         arguments = self.arguments[argument : argument + 1]
         return any(next(iter(value.uses), None) is not None for value in arguments)
 
-    def combiner(self, value: ir.Value, accumulator: ir.Value, tainted: set[ir.Value]) -> str | None:
+    def combiner(
+        self, value: ir.Value, accumulator: ir.Value, tainted: set[ir.Value]
+    ) -> str | None:
         """The reduction by which `value` folds terms into `accumulator`, if it does only that.
 
         `tainted` holds all that depends on any accumulator; no term may.

@@ -38,7 +38,9 @@ def _local_empty(site: Site) -> list[ir.Value]:
     if not any(split.offsets for split in layout.dims):
         return [build.empty(_extents(site), element_of(site.op.result))]
     tile = build.shard_shape(layout, [site.size(factor) for factor in range(len(layout.dims))])
-    sizes = [tile[dim] if split.offsets else site.extent(dim) for dim, split in enumerate(layout.dims)]
+    sizes = [
+        tile[dim] if split.offsets else site.extent(dim) for dim, split in enumerate(layout.dims)
+    ]
     return [build.cast(build.empty(sizes, element_of(site.op.result)), layout.tile)]
 
 

@@ -26,7 +26,7 @@ def captured_dims(
     factors: list[Factor],
     lookups: bool,
 ) -> list[Dims]:
-    """The dimensions of each captured tensor. Adds a factor for each lookup, if they are allowed."""
+    """The dimensions of each captured tensor. Adds a factor for each lookup, where allowed."""
     found = []
     for user, tensor in body.captures:
         if user.name != "tensor.extract" or user not in body.top:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from mlir import ir
 
+from ..dialect.native import producer
 from .affine import Access, accesses
 from .body import Body
 from .emit.tensors import shape_of
-from .reading import constant, integer, is_tensor, producer
+from .reading import constant, integer, is_tensor
 
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui")
 _NEUTRALS = {"arith.addi": 0, "arith.muli": 1}

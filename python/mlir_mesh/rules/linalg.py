@@ -97,7 +97,9 @@ def structured(op: ir.Operation) -> Rule | None:
     outputs = range(len(values) - len(op.results), len(values))
     slots = {i: slot for slot, i in enumerate(i for i, v in enumerate(values) if is_tensor(v))}
 
-    writers = [sum(any(loop in a.strides for a in maps[i]) for i in outputs) for loop in range(loops)]
+    writers = [
+        sum(any(loop in a.strides for a in maps[i]) for i in outputs) for loop in range(loops)
+    ]
     reduced = [loop for loop in range(loops) if not writers[loop]]
     parallel = Factor(uneven="trim" if body.traps else "pad")
     factors = [parallel if count == len(outputs) else WHOLE for count in writers]
@@ -134,7 +136,8 @@ def structured(op: ir.Operation) -> Rule | None:
         tuple(factors),
         (*(dims[i] for i in slots), *captured),
         tuple(dims[i] for i in outputs),
-        reductions=kinds or tuple(None if reduced else lookup_reduction(v.type) for v in body.yields),
+        reductions=kinds
+        or tuple(None if reduced else lookup_reduction(v.type) for v in body.yields),
         inits=tuple(inits),
         unread=unread,
         linear=tuple(linear),

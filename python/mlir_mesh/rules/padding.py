@@ -5,11 +5,12 @@ from __future__ import annotations
 from mlir import ir
 
 from ..dialect.attributes import tensor_type
+from ..dialect.native import producer
 from ..sharding.layout import DYNAMIC
 from ..sharding.rule import ANY_REDUCTION, WHOLE, Factor, Linear, Rule, Window, identity
 from .emit.indices import Index
 from .emit.tensors import dynamic_part, mixed, shape_of, static_part
-from .reading import integer, producer
+from .reading import integer
 from .registry import builtin
 from .site import Site
 

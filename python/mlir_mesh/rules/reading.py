@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from mlir import ir
 
+from ..dialect.native import producer
 from ..sharding.rule import Dims, Rule
 from .emit.tensors import shape_of
 
@@ -42,11 +43,6 @@ def is_tensor(value: ir.Value) -> bool:
 
 def tensors(values: Iterable[ir.Value]) -> list[ir.Value]:
     return [value for value in values if is_tensor(value)]
-
-
-def producer(value: ir.Value) -> ir.Operation | None:
-    owner = value.owner
-    return None if isinstance(owner, ir.Block) else owner.operation
 
 
 def constant(value: ir.Value) -> float | None:

@@ -6,15 +6,17 @@ place, is a lookup: each device gives what it holds of it, among zeros, and the 
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from mlir import ir
 
+from ..dialect.native import producer
 from ..sharding.layout import Shape
 from ..sharding.rule import ANY_REDUCTION, WHOLE, Factor, Linear, Rule, Window, identity
 from .emit.indices import Index
 from .emit.tensors import element_of, is_number, mixed, neutral, shape_of
-from .reading import constant, lookup_reduction, producer
+from .reading import constant, lookup_reduction
 from .registry import builtin
 from .site import Site
 
@@ -61,7 +63,7 @@ def _covers(box: _Box, dim: int, tensor: ir.Value) -> bool:
 def _groups(kept: list[int], rank: int) -> list[int]:
     """How the dimensions of the box fold into those kept."""
     starts = [0, *kept[1:], rank] if kept else []
-    return [end - start for start, end in zip(starts, starts[1:])]
+    return [end - start for start, end in pairwise(starts)]
 
 
 def _local_extract(site: Site) -> list[ir.Value]:
@@ -77,7 +79,10 @@ def _local_extract(site: Site) -> list[ir.Value]:
             box.sizes[dim] = build.dim(tile, dim)
         elif site.axes(dim):
             start, real = site.span(dim)
-            places[dim], lengths[dim] = (build.sub(start, box.offsets[dim]), 0, real), box.sizes[dim]
+            places[dim], lengths[dim] = (
+                (build.sub(start, box.offsets[dim]), 0, real),
+                box.sizes[dim],
+            )
             box.offsets[dim], box.sizes[dim] = 0, build.dim(tile, dim)
     piece = build.extract(tile, *box)
     if places:

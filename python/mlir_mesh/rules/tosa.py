@@ -5,11 +5,12 @@ from __future__ import annotations
 from mlir import ir
 
 from ..dialect.attributes import tensor_type
+from ..dialect.native import producer
 from ..sharding.layout import DYNAMIC, Shape
 from ..sharding.rule import ANY_REDUCTION, WHOLE, Dims, Factor, Linear, Rule, Window, identity
 from .emit.tensors import element_of, is_number, shape_of
 from .padding import concatenation
-from .reading import integer, producer, tensors, untied
+from .reading import integer, tensors, untied
 from .registry import builtin
 from .reshapes import regrouping
 from .site import Site
@@ -25,7 +26,7 @@ _ARITY = {
     "tosa.select": 3,
 }
 """How many operands are mapped. Any others are zero points and shifts."""
-_SUMS = {
+_SUMS: dict[str, list[tuple[int, ...]]] = {
     "tosa.add": [(0, 1)],
     "tosa.sub": [(0, 1)],
     "tosa.negate": [(0,)],

@@ -35,7 +35,13 @@ class _Reading(NamedTuple):
 
 
 class Candidates:
-    """Finds strategies for one kernel."""
+    """Finds strategies for one kernel, and remembers them for as long as it lives."""
+
+    @staticmethod
+    def of(kernel: Kernel) -> Candidates:
+        if kernel.candidates is None:
+            kernel.candidates = Candidates(kernel)
+        return kernel.candidates
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel

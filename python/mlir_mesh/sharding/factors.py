@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from .layout import DYNAMIC, Axes, Mesh, Shape, Split, divides, product, tile_size
 
@@ -105,9 +106,9 @@ def common_factors(
         for start in range(1, len(split.factors) + 1)
     }
     cuts = sorted(strides, reverse=True)
-    if any(major % minor for major, minor in zip(cuts, cuts[1:])):
+    if any(major % minor for major, minor in pairwise(cuts)):
         return None
-    sizes = (tile_size(one.size, cuts[0]), *(a // b for a, b in zip(cuts, cuts[1:])))
+    sizes = (tile_size(one.size, cuts[0]), *(a // b for a, b in pairwise(cuts)))
     first, second = divide(mesh, one, sizes), divide(mesh, other, sizes)
     if (join(mesh, first), join(mesh, second)) != (one, other):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from .factors import join
 from .layout import DYNAMIC, Axes, Layout, Mesh, Split
@@ -26,7 +27,7 @@ def _cuts(mesh: Mesh) -> set[int]:
 
 def _nested(cuts: set[int]) -> bool:
     ordered = sorted(cuts)
-    return all(fine % coarse == 0 for coarse, fine in zip(ordered, ordered[1:]))
+    return all(fine % coarse == 0 for coarse, fine in pairwise(ordered))
 
 
 def _renamed(layout: Layout, mesh: Mesh, rename: Callable[[Axes], Axes]) -> Layout:
@@ -39,7 +40,7 @@ def _renamed(layout: Layout, mesh: Mesh, rename: Callable[[Axes], Axes]) -> Layo
         elif len(factors) > 1:
             dims.append(join(mesh, (Split(factors),)) or Split(factors))
         else:
-            equal = len({end - start for start, end in zip(bounds, bounds[1:])}) == 1
+            equal = len({end - start for start, end in pairwise(bounds)}) == 1
             dims.append(Split(factors, split.halo, () if equal and split.size > 0 else bounds))
     return Layout(mesh, tuple(dims), rename(layout.partial), layout.kind)
 
@@ -73,7 +74,7 @@ class Grid:
         """The fine mesh of the first mesh, and the fine axes of each of that mesh's axes."""
 
     def _add(self, cuts: list[int], members: list[Mesh], free_name: Callable[[Mesh], str]) -> None:
-        shape = tuple(prime for a, b in zip(cuts, cuts[1:]) for prime in _primes(b // a))
+        shape = tuple(prime for a, b in pairwise(cuts) for prime in _primes(b // a))
         fine = next((mesh for mesh in members if mesh.shape == shape or not shape), None)
         if fine is None:
             name = f"{members[0].name}_{'x'.join(map(str, shape))}"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .factors import join
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, divides, nominal, tile_size
 from .rule import ANY_REDUCTION, Dims, Factor, Linear, Rule, Window, identity
 from .windows import Exchange, Ranges, exchange
+
+if TYPE_CHECKING:
+    from .candidates import Candidates
 
 MOST_SHIFTS = 8
 """A window that needs more shifts is not offered, so that the IR does not grow with the mesh."""
@@ -60,6 +63,7 @@ class Kernel:
         """The only strategy, for an annotation."""
         self.firm = False
         """Users of the result must take it as it is, if they can."""
+        self.candidates: Candidates | None = None
         self._strategies: dict[object, Strategy | None] = {}
 
     @staticmethod

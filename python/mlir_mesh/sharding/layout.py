@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
 DYNAMIC = -1
@@ -48,7 +49,7 @@ class Mesh(NamedTuple):
     name: str
     shape: Shape
 
-    def count(self, axes: Iterable[int]) -> int:  # type: ignore[override]
+    def count(self, axes: Iterable[int]) -> int:
         """The number of devices in a group over `axes`."""
         shape = self.shape
         return product([shape[axis] for axis in axes])
@@ -71,7 +72,7 @@ class Split:
     """
 
     __slots__ = ("__weakref__", "axes", "factors", "halo", "offsets", "plain", "size")
-    _all: WeakValueDictionary[object, Split] = WeakValueDictionary()
+    _all: ClassVar[WeakValueDictionary[object, Split]] = WeakValueDictionary()
 
     factors: Factors
     halo: tuple[int, int]
@@ -106,7 +107,7 @@ class Split:
         if not self.axes:
             return self.size
         if self.offsets:
-            sizes = {end - start for start, end in zip(self.offsets, self.offsets[1:])}
+            sizes = {end - start for start, end in pairwise(self.offsets)}
             return sizes.pop() if len(sizes) == 1 else DYNAMIC
         own = product([tile_size(size, mesh.count(axes)) for size, axes in self.factors])
         return own if own == DYNAMIC else own + sum(self.halo)
@@ -133,7 +134,7 @@ class Layout:
     """
 
     __slots__ = ("__weakref__", "axes", "dims", "kind", "mesh", "partial", "shape", "tile")
-    _all: WeakValueDictionary[object, Layout] = WeakValueDictionary()
+    _all: ClassVar[WeakValueDictionary[object, Layout]] = WeakValueDictionary()
 
     mesh: Mesh
     dims: tuple[Split, ...]

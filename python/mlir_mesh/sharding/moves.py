@@ -150,7 +150,9 @@ def _rebalance(problem: Problem, dims: _Dims) -> Move | _Dims:
 
 
 def _shared_prefix(one: Axes, other: Axes) -> int:
-    return next((i for i, (a, b) in enumerate(zip(one, other)) if a != b), min(len(one), len(other)))
+    return next(
+        (i for i, (a, b) in enumerate(zip(one, other)) if a != b), min(len(one), len(other))
+    )
 
 
 def _construct(problem: Problem) -> tuple[float, list[Move]]:
@@ -290,7 +292,7 @@ def _runs(problem: Problem) -> list[Axes]:
         [*problem.source, problem.pending, problem.unused(problem.source, problem.pending)],
         [*problem.target, problem.unused(problem.target, ())],
     ]
-    pairs = [{pair for run in end for pair in zip(run, run[1:])} for end in ends]
+    pairs = [{pair for run in end for pair in itertools.pairwise(run)} for end in ends]
     follower = dict(pairs[0] & pairs[1])
     runs = []
     for axis in axes:
@@ -325,7 +327,11 @@ def solve(problem: Problem) -> tuple[tuple[float, ...], tuple[Move, ...]]:
         moves = [m._replace(axes=spread(m.axes), source_axes=spread(m.source_axes)) for m in found]
     merged: list[Move] = []
     for move in moves:
-        if merged and move.kind == merged[-1].kind == "all_slice" and move.gains == merged[-1].gains:
+        if (
+            merged
+            and move.kind == merged[-1].kind == "all_slice"
+            and move.gains == merged[-1].gains
+        ):
             move = move._replace(axes=merged.pop().axes + move.axes)
         merged.append(move)
     tiles, fractions = problem.count(sum(problem.source, ())), []

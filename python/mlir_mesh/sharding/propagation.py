@@ -2,26 +2,29 @@
 
 Three sweeps pass cost tables along the program:
 
-1. Forward, each op turns its operands' offers into candidate strategies and an offer for each result.
+1. Forward, each op turns its operands' offers into candidate strategies and an offer for each
+   result.
 2. Backward, it adds the candidates that its results' demands suggest, and turns those demands into
    a demand on each operand.
-3. Forward again, it takes the candidate that is cheapest given the copies that exist by then and the
-   demands that remain.
+3. Forward again, it takes the candidate that is cheapest given the copies that exist by then and
+   the demands that remain.
 
 On a tree this is exact dynamic programming over the candidates. Each step is remembered by its
 kernel and its tables, so a layer that repeats costs a few lookups an op.
 
-Where branches part and meet again, each carries the whole demand back, which overstates it. So the last
-two sweeps are also run with the demand divided between the branches, and the cheaper outcome is kept.
+Where branches part and meet again, each carries the whole demand back, which overstates it. So the
+last two sweeps are also run with the demand divided between the branches, and the cheaper outcome
+is kept.
 
-A contraction is divided over at least as many devices as its operands are; after that, bytes decide.
+A contraction is divided over at least as many devices as its operands are; after that, bytes
+decide.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .candidates import Candidates
 from .graph import FREE, Choice, Graph, Node, Tie, traffic
@@ -77,7 +80,6 @@ class _Propagation:
         self.graph, self.traversal = graph, traversal
         self.nodes: list[Node] = list(graph.nodes)
         self.tables = Tables(graph.permutes)
-        self._finders: dict[Kernel, Candidates] = {}
         self._seen: dict[object, _Seen] = {}
         self._weighed: dict[object, _Weighed] = {}
         self._decided: dict[object, _Decided] = {}
@@ -135,7 +137,7 @@ class _Propagation:
             offers[value] = self.tables.of((hint.entries[0][0].resolved(),), hint.itemsize)
         known, states, lookup = self._seen, [], offers.__getitem__
         for kernel, inputs, outputs in self.nodes:
-            key = (kernel, *map(lookup, inputs))
+            key: tuple[Any, ...] = (kernel, *map(lookup, inputs))
             seen = known.get(key)
             if seen is None:
                 seen = known[key] = self._see(kernel, key[1:])
@@ -144,14 +146,20 @@ class _Propagation:
                 offers[value] = table
         return offers, states
 
-    def _backward(self, states: list[_Seen], joins: dict[int, tuple[bool, ...]]) -> tuple[list[Table], list[_Weighed]]:
+    def _backward(
+        self, states: list[_Seen], joins: dict[int, tuple[bool, ...]]
+    ) -> tuple[list[Table], list[_Weighed]]:
         demands = [INDIFFERENT] * (self.graph.values + 1)
         known, found, lookup = self._weighed, [], demands.__getitem__
         returns = self.graph.open_results
         for index in range(len(states) - 1, -1, -1):
             _, inputs, outputs = self.nodes[index]
             seen = states[index]
-            key = (seen, index in returns or joins.get(index), *map(lookup, outputs + inputs))
+            key: tuple[Any, ...] = (
+                seen,
+                index in returns or joins.get(index),
+                *map(lookup, outputs + inputs),
+            )
             weighed = known.get(key)
             if weighed is None:
                 tables = key[2:]
@@ -171,7 +179,7 @@ class _Propagation:
         unused = {v: Layout.of(graph.grid.main, t.shape) for v, t in graph.arguments.items()}
         choice = Choice([], unused | graph.given)
         for index, ((_, inputs, outputs), weighed) in enumerate(zip(self.nodes, states)):
-            key = (weighed, *map(lookup, inputs))
+            key: tuple[Any, ...] = (weighed, *map(lookup, inputs))
             decided = known.get(key)
             if decided is None:
                 decided = known[key] = self._decide(weighed, key[1:], index in returns)
@@ -186,16 +194,11 @@ class _Propagation:
                 copies[value] = table
         return choice
 
-    def _finder(self, kernel: Kernel) -> Candidates:
-        if kernel not in self._finders:
-            self._finders[kernel] = Candidates(kernel)
-        return self._finders[kernel]
-
     def _suggested(self, kernel: Kernel, tables: Sequence[Table], slots: range) -> list[Strategy]:
         """The candidates led by the tables in `slots`, among those of all operands and results."""
         if kernel.fixed:
             return [kernel.fixed]
-        finder, best = self._finder(kernel), [table.best for table in tables]
+        finder, best = Candidates.of(kernel), [table.best for table in tables]
         if not kernel.factors and not kernel.rule.linear:
             return [finder.replicated(self.graph.grid.main)]
         found = [
@@ -213,7 +216,9 @@ class _Propagation:
         seen = _Seen(kernel, offers, self._suggested(kernel, offers, range(len(offers))))
         if kernel.fixed:
             layouts = zip(kernel.fixed.results, kernel.results)
-            seen.results = tuple(self.tables.of((l,), t.itemsize, kernel.firm) for l, t in layouts)
+            seen.results = tuple(
+                self.tables.of((at,), t.itemsize, kernel.firm) for at, t in layouts
+            )
         elif not seen.candidates or self.traversal == "backward":
             seen.results = (INDIFFERENT,) * len(kernel.results)
         else:
@@ -254,7 +259,7 @@ class _Propagation:
         sizes = [nominal(t.shape) * flag for t, flag in zip(kernel.operands, branches)]
         for slot, size in enumerate(sizes):
             if size:
-                costs[slot] = {l: c * size // sum(sizes) for l, c in costs[slot].items()}
+                costs[slot] = {at: c * size // sum(sizes) for at, c in costs[slot].items()}
         weighed.operands = tuple(
             tables.combined(tables.demand(table, tensor.itemsize), later, offer)
             for table, tensor, later, offer in zip(
@@ -292,7 +297,7 @@ class _Propagation:
                 total += tables.supply(held, layout) + min([*rest, tables.serve(later, layout)])
             return total, strategy.idle
 
-        candidates = candidates or [self._finder(kernel).replicated(self.graph.grid.main)]
+        candidates = candidates or [Candidates.of(kernel).replicated(self.graph.grid.main)]
         strategy = min(candidates, key=cost) if len(candidates) > 1 else candidates[0]
         gained = []
         for slot, (held, layout) in enumerate(zip(copies, strategy.operands)):
@@ -307,9 +312,7 @@ class _Propagation:
         ]
         return _Decided(strategy, tuple(gained), tuple(results))
 
-    def _settle_ties(
-        self, offers: list[Table], demands: list[Table]
-    ) -> None:
+    def _settle_ties(self, offers: list[Table], demands: list[Table]) -> None:
         """Pins the nodes of each tie to the layout that suits their inputs and outputs best."""
         for tie in self.graph.ties:
             layout = self._common_layout(tie, offers, demands)

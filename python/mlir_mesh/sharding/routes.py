@@ -1,8 +1,8 @@
 """The resharding planner: how to get from any layout to any other, and what that costs.
 
-A route takes off what the collectives cannot see (halos, unequal offsets), reshapes the tile so that
-both ends split whole dimensions, pads it to even sizes, applies the moves, and undoes all that for
-the target. Both layouts are on fine meshes.
+A route takes off what the collectives cannot see (halos, unequal offsets), reshapes the tile so
+that both ends split whole dimensions, pads it to even sizes, applies the moves, and undoes all that
+for the target. Both layouts are on fine meshes.
 """
 
 from __future__ import annotations
@@ -239,7 +239,9 @@ def _stopovers(source: Layout, target: Layout, clashes: list[int]) -> Iterator[L
             yield cleared.with_dim(dim, parked)
 
 
-def _plan_moves(source: Layout, target: Layout, permutes: bool) -> tuple[list[tuple[Axes, float]], tuple[Move, ...]]:
+def _plan_moves(
+    source: Layout, target: Layout, permutes: bool
+) -> tuple[list[tuple[Axes, float]], tuple[Move, ...]]:
     """Poses the change in the smallest terms, so that many changes share one solution."""
     mesh = source.mesh
     sizes = list(_stand_ins(mesh))

@@ -42,7 +42,7 @@ WHOLE = Factor(role="whole")
 
 
 class Window(NamedTuple):
-    """A dimension of which step `i` of `factor` reads `extent` places from `offset + stride * i`."""
+    """A dimension where step `i` of `factor` reads `extent` places from `offset + stride * i`."""
 
     factor: int
     stride: int = 1

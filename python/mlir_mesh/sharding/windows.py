@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from .layout import DYNAMIC, Mesh, Split, tile_size
@@ -29,7 +30,7 @@ class Ranges(NamedTuple):
         if not bounds and split.size == DYNAMIC:
             bounds = tuple(min(index * tile, size) for index in range(count + 1))
         if bounds:
-            return Ranges(0, 0, max(end - start for start, end in zip(bounds, bounds[1:])), bounds)
+            return Ranges(0, 0, max(end - start for start, end in pairwise(bounds)), bounds)
         return Ranges(-split.halo[0], tile, tile + sum(split.halo))
 
     def at(self, device: int) -> tuple[int, int]:

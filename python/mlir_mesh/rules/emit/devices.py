@@ -229,7 +229,9 @@ class Builder(Tensors):
             # A NaN gets the key that always loses, which decodes to a NaN again.
             nan = self.value("arith.cmpf", self.i1, x, x, predicate=self.integer(14))
             loser = self.number(-half if kind == "maxnum" else half - 1, integer)
-            return self.select(nan, loser, self._flip(self.value("arith.bitcast", integer, x), kind))
+            return self.select(
+                nan, loser, self._flip(self.value("arith.bitcast", integer, x), kind)
+            )
 
         return self.map(key, tensor, element=integer)
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from mlir import ir
 
-Index = int | ir.Value
+from ...dialect.native import producer
+
+Index: TypeAlias = int | ir.Value
 
 _PREDICATES = {"eq": 0, "slt": 2, "sge": 5, "ult": 6}
 
@@ -47,9 +50,9 @@ class Indices:
 
     def after(self, value: ir.Value) -> ir.InsertionPoint:
         """The first place at which a value can be used."""
+        if op := producer(value):
+            return ir.InsertionPoint.after(op)
         owner = value.owner
-        if not isinstance(owner, ir.Block):
-            return ir.InsertionPoint.after(owner)
         entry = owner == self.prologue.block
         return self.prologue if entry else ir.InsertionPoint.at_block_begin(owner)
 

@@ -60,7 +60,7 @@ class Milp:
         matrix.index_ = np.array([index for terms, _, _ in self._rows for index in terms])
         matrix.value_ = np.array([value for terms, _, _ in self._rows for value in terms.values()])
 
-        solver: Any = highspy.Highs()
+        solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         # One thread and a fixed seed make a search that finishes give the same answer each time.
         options = {"output_flag": False, "threads": 1, "random_seed": 0, "time_limit": seconds}
         for name, value in {**options, "mip_rel_gap": 1e-5, "mip_abs_gap": 0.5}.items():
@@ -71,6 +71,9 @@ class Milp:
         solver.run()
         info, status = solver.getInfo(), solver.getModelStatus()
         found = info.primal_solution_status == highspy.kSolutionStatusFeasible
-        finished = status in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kInfeasible)
+        finished = status in (
+            highspy.HighsModelStatus.kOptimal,
+            highspy.HighsModelStatus.kInfeasible,
+        )
         values = list(solver.getSolution().col_value) if found else None
         return Solution(values, 0.0 if finished else min(info.mip_gap, 1.0), finished)

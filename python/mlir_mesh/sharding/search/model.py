@@ -3,13 +3,13 @@
     x[d, o] in {0, 1}     decision d takes option o                  sum_o x[d, o] = 1
     t[e, c] in [0, 1]     the ends of edge e take the combination c  its sums over each end match x
 
-    minimise    sum x[d, o] * (what the ops of d cost under o) + sum t[e, c] * (the reshardings of c)
+    minimise    sum x[d, o] * (the cost of d's ops under o) + sum t[e, c] * (c's reshardings)
     such that   the bytes live at each moment <= peak <= budget
 
-An edge joins the decision that makes a value to those that use it, and its costs are exact. Where that
-would be too many combinations, there is an edge for each using decision, and they share the price of a
-copy through s[home, layout] >= t. Equal edges, as repeated layers have, are one edge with their costs
-added. Memory constraints are added only for moments that a solution has been seen to break.
+An edge joins the decision that makes a value to those that use it, and its costs are exact. Where
+that would be too many combinations, there is an edge for each using decision, and they share the
+price of a copy through s[home, layout] >= t. Equal edges, as repeated layers have, are one edge
+with their costs added. Memory is constrained only at moments that a solution was seen to break.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _Layouts = tuple[Layout, ...]
 class _Value(NamedTuple):
     itemsize: int
     born: int
-    """Node n runs at moment 2n + 1, and its operands are resharded at 2n. Arguments are born at -1."""
+    """Node n reshards at moment 2n and runs at 2n + 1. Arguments are born at -1."""
     ends: list[Decided[Layout]]
     """The value's own layout, then that of each use."""
     uses: list[int]
@@ -53,7 +53,9 @@ class _Edge(NamedTuple):
 
 
 class Model:
-    def __init__(self, graph: Graph, options: Options, objective: Objective, reference: float) -> None:
+    def __init__(
+        self, graph: Graph, options: Options, objective: Objective, reference: float
+    ) -> None:
         self._graph, self._options, self._objective = graph, options, objective
         self._scale = _UNITS / reference
         self.milp = Milp()
@@ -193,7 +195,9 @@ class Model:
         changes = [0] * (2 * len(self._graph.nodes) + 2)
         for number, value in self._values.items():
             for index, (ends, _) in enumerate(self._covers[number]):
-                layouts = tuple([value.ends[i].options[picks[value.ends[i].decision]] for i in ends])
+                layouts = tuple(
+                    [value.ends[i].options[picks[value.ends[i].decision]] for i in ends]
+                )
                 for first, last, size in self._spans(value, ends, layouts, index == 0):
                     changes[int(max(first, 0))] += size
                     changes[int(min(last + 1, len(changes) - 1))] -= size

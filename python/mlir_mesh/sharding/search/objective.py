@@ -38,7 +38,7 @@ def _listed(values: float | Sequence[float]) -> list[float]:
 
 
 class Objective:
-    """Prices routes and strategies. A collective over several axes goes at the slowest one's pace."""
+    """Prices routes and strategies. A collective goes at the pace of its slowest axis."""
 
     def __init__(self, graph: Graph, hardware: Hardware | None) -> None:
         self._graph = graph
@@ -48,14 +48,18 @@ class Objective:
         for name in ("bandwidth", "latency") if hardware else ():
             values = _listed(getattr(hardware, name))
             if len(values) not in (1, len(parts)):
-                raise PlanError(f"{name} has {len(values)} values, but the mesh has {len(parts)} axes")
+                raise PlanError(
+                    f"{name} has {len(values)} values, but the mesh has {len(parts)} axes"
+                )
             each = values * len(parts) if len(values) == 1 else values
             self._speeds.append({axis: v for part, v in zip(parts, each) for axis in part})
 
     def transfer(self, axes: Axes, size: float, times: int) -> float:
         if not self._speeds:
             return size
-        bandwidth, latency = ([s[axis] for axis in axes if axis in s] or s.values() for s in self._speeds)
+        bandwidth, latency = (
+            [s[axis] for axis in axes if axis in s] or s.values() for s in self._speeds
+        )
         return size / min(bandwidth) + times * max(latency)
 
     def of_route(self, path: Route, itemsize: int, times: int) -> float:
@@ -66,7 +70,9 @@ class Objective:
         cost = 2 * strategy.work * times / self.flops if self.flops else 0.0
         if strategy.traffic:
             kernel = self._graph.nodes[node][0]
-            windows = {d.factor for dims in kernel.rule.operands for d in dims if isinstance(d, Window)}
+            windows = {
+                d.factor for dims in kernel.rule.operands for d in dims if isinstance(d, Window)
+            }
             splits = [s for i, s in enumerate(strategy.splits) if i in windows or not windows]
             axes = tuple(axis for split in splits for axis in split.axes)
             cost += self.transfer(axes, strategy.traffic * times, times)

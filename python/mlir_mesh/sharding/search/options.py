@@ -1,8 +1,9 @@
 """The decisions that the search makes, and the options of each.
 
 A small program has a decision for every op and free argument. In a larger one, most ops are folded
-into the decision of the operand that they follow, and in a very large one, ops whose surroundings look
-alike share a decision, so that a repeated layer is solved once. Option 0 is propagation's answer.
+into the decision of the operand that they follow, and in a very large one, ops whose surroundings
+look alike share a decision, so that a repeated layer is solved once. Option 0 is propagation's
+answer.
 """
 
 from __future__ import annotations
@@ -47,7 +48,6 @@ class Options:
         self._axes = axes
         self._units = tuple(fine) if len(fine) <= (2 if self.folded else 3) else axes
         self._decisions: dict[Hashable, int] = {}
-        self._finders: dict[Kernel, Candidates] = {}
         self._known: dict[Hashable, tuple[Strategy, ...]] = {}
         self._makers: dict[int, Kernel] = {}
         self._colours = _colours(graph) if len(graph.nodes) > _UNTIED_NODES else {}
@@ -64,7 +64,9 @@ class Options:
             self.nodes.append(decided)
             for index, value in enumerate(outputs):
                 self._makers[value] = kernel
-                self.values[value] = Decided(decision, tuple([s.results[index] for s in strategies]))
+                self.values[value] = Decided(
+                    decision, tuple([s.results[index] for s in strategies])
+                )
 
     def choice(self, picks: list[int]) -> Choice:
         arguments = {value: self.values[value] for value in self._graph.arguments}
@@ -97,7 +99,9 @@ class Options:
             decision, layouts = self.values[inputs[slot]]
             key = (kernel, slot, layouts[1:])
             if key not in self._known:
-                self._known[key] = tuple(self._follow(kernel, slot, layout) for layout in layouts[1:])
+                self._known[key] = tuple(
+                    self._follow(kernel, slot, layout) for layout in layouts[1:]
+                )
             return Decided(decision, (first, *self._known[key]))
         options = self._leading(kernel, inputs, first)
         if self._least_work and options and first.work > options[0].work:
@@ -118,9 +122,7 @@ class Options:
         return None if kernel.rule.contraction else max(slots, key=inputs.__getitem__, default=None)
 
     def _led_by(self, kernel: Kernel, slot: int, layout: Layout) -> list[Strategy]:
-        if kernel not in self._finders:
-            self._finders[kernel] = Candidates(kernel)
-        finder = self._finders[kernel]
+        finder = Candidates.of(kernel)
         found = [s for s in finder.led_by(slot, layout, ()) if self._graph.admits(s)]
         return found or [finder.replicated(layout.mesh)]
 
@@ -131,7 +133,7 @@ class Options:
     def _leading(
         self, kernel: Kernel, inputs: tuple[int, ...], first: Strategy
     ) -> tuple[Strategy, ...]:
-        """Every way to put the axes on the factors, and each that takes an operand as it may come."""
+        """Every way to put the axes on the factors, and each that takes an operand as it comes."""
         offers = [
             (slot, self.values[value].options[1:] or self.values[value].options)
             for slot, value in enumerate(inputs)
@@ -191,10 +193,12 @@ class Options:
 
 
 def _leaves_much_pending(kernel: Kernel) -> bool:
-    """Whether the result may be partial, and is large enough for the way it is settled to matter."""
+    """Whether the result may be partial, and so large that how it is settled matters."""
     if not any(factor.role == "reduced" for factor in kernel.factors):
         return False
-    return kernel.rule.contraction or not kernel.rule.inits and nominal(kernel.results[0].shape) > 1
+    return kernel.rule.contraction or (
+        not kernel.rule.inits and nominal(kernel.results[0].shape) > 1
+    )
 
 
 def _colours(graph: Graph) -> dict[int, Hashable]:
@@ -216,7 +220,9 @@ def _colours(graph: Graph) -> dict[int, Hashable]:
                 around[makers[value]].append((~slot, node))
     for _ in range(_RADIUS):
         colours = {
-            node: name((colour, frozenset([(slot, colours[other]) for slot, other in around[node]])))
+            node: name(
+                (colour, frozenset([(slot, colours[other]) for slot, other in around[node]]))
+            )
             for node, colour in colours.items()
         }
     return {node: ("colour", colour) for node, colour in colours.items()}

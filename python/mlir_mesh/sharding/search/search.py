@@ -1,4 +1,4 @@
-"""Runs the search: solves the model, and holds its answers against the memory that they really need."""
+"""Solves the model, and holds its answers against the memory that they really need."""
 
 from __future__ import annotations
 
@@ -35,7 +35,9 @@ class Search:
         self._deadline, self._progress, self._start = time.monotonic() + seconds, progress, start
         self._objective = objective = Objective(graph, hardware)
         self._options = Options(graph, start, least_work=objective.flops is None)
-        sizes = [nominal(t.shape) * t.itemsize for kernel, _, _ in graph.nodes for t in kernel.operands]
+        sizes = [
+            nominal(t.shape) * t.itemsize for kernel, _, _ in graph.nodes for t in kernel.operands
+        ]
         smallest_worry = objective.transfer((), max(sizes, default=1) or 1, 1)
         reference = max(objective.of_choice(start)[1], smallest_worry)
         self._model = Model(graph, self._options, objective, reference)
@@ -45,12 +47,12 @@ class Search:
         """`measure` gives the peak memory of a choice, which the model only estimates."""
         known = [self._start] if budget is None or measure(self._start) <= budget else []
         limit, gap = math.inf if budget is None else float(budget), 1.0
-        while solved := self._solve(self._model.milp.costs, limit):
+        while (solved := self._solve(self._model.milp.costs, limit)) is not None:
             choice = self._options.choice(self._picks)
             excess = 0 if budget is None else measure(choice) - budget
             if excess <= 0:
                 known.append(choice)
-                gap = solved[0]
+                gap = solved
                 break
             limit = min(limit, max(self._model.timeline(self._picks))) - excess
         if not known:
@@ -63,10 +65,8 @@ class Search:
             return Outcome(lean, gap, measure(lean) <= budget)
         return Outcome(min(known, key=self._objective.of_choice), gap)
 
-    def _solve(
-        self, costs: list[float], limit: float, minimising: bool = False
-    ) -> tuple[float] | None:
-        """Updates the picks to a solution within a limit of memory, and gives its gap, if one is found."""
+    def _solve(self, costs: list[float], limit: float, minimising: bool = False) -> float | None:
+        """Moves the picks to a solution within a limit of memory, and gives its gap, or None."""
         model = self._model
         model.milp.limit(model.peak, limit / model.unit)
         if minimising or limit < math.inf:
@@ -82,7 +82,7 @@ class Search:
                 return None
             self._picks = [max(range(len(v)), key=lambda o: values[v[o]]) for v in model.picks]
             if not self._hold_memory(values[model.peak] * model.unit if minimising else limit):
-                return (gap,)
+                return gap
         return None
 
     def _hold_memory(self, limit: float) -> bool:
