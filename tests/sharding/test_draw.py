@@ -5,7 +5,7 @@ import pytest
 
 from mlir_mesh.errors import PlanError
 from mlir_mesh.sharding import tiles
-from mlir_mesh.sharding.draw import Drawing, draw
+from mlir_mesh.sharding.draw import draw
 from mlir_mesh.sharding.layout import Layout, Mesh, Split
 
 MESH = Mesh("mesh", (2, 2, 2))
@@ -28,7 +28,7 @@ def test_the_devices_drawn_hold_those_rows_when_run(axes):
     layout = Layout.of(MESH, (16, 3), [axes])
     whole = np.arange(48.0).reshape(16, 3)
     seen = []
-    for start, stop, devices in re.findall(r"(\d+):(\d+) │ +([\d,]+)", str(Drawing(layout))):
+    for start, stop, devices in re.findall(r"(\d+):(\d+) │ +([\d,]+)", str(draw(layout))):
         for device in map(int, devices.split(",")):
             seen.append(device)
             tile = tiles.cut(whole, layout, device, MESH.shape)
@@ -48,8 +48,8 @@ def test_the_devices_drawn_hold_those_rows_when_run(axes):
     ],
 )
 def test_every_kind_of_layout_is_drawn(layout, shown):
-    assert shown in str(Drawing(layout))
-    assert shown in Drawing(layout)._repr_html_()
+    assert shown in str(draw(layout))
+    assert shown in draw(layout)._repr_html_()
 
 
 def test_a_large_mesh_gives_a_small_picture():

@@ -35,5 +35,5 @@ def summarize(job: Job, cost: Cost, stream: TextIO, check: dict[str, Any] | None
         print(text.explanation(cost), end="\n\n", file=stream)
     print(cost, file=stream)
     if found:
-        quality = "optimal" if found.gap == 0 else f"within {found.gap:.1%} of optimal"
+        quality = "optimal" if found.gap == 0 else f"not proved optimal (gap {found.gap:.1%})"
         print(f"\nsearch: {quality}, in {found.seconds:.1f} s", file=stream)

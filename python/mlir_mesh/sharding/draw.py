@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..errors import PlanError
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, tile_size
 from .plan_syntax import MeshSpec, ShardingSpec, read_layout, read_mesh
 
@@ -17,10 +18,18 @@ _MOST_DEVICES = 64
 _GAP = "\u2026"
 
 
-def draw(shape: Sequence[int], sharding: ShardingSpec, mesh: MeshSpec) -> Drawing:
-    """The tiles of a tensor. The sharding and the mesh are written as in a plan."""
+def draw(
+    tensor: Layout | Sequence[int], sharding: ShardingSpec = (), mesh: MeshSpec | None = None
+) -> Drawing:
+    """The tiles of a layout, or of a shape under a sharding and a mesh written as in a plan."""
+    if isinstance(tensor, Layout):
+        if sharding or mesh is not None:
+            raise PlanError("a layout has its own sharding and mesh")
+        return Drawing(tensor)
+    if mesh is None:
+        raise PlanError("drawing a shape takes a sharding and a mesh")
     sizes, names = read_mesh(mesh)
-    return Drawing(read_layout(Mesh("mesh", sizes), names, tuple(shape), sharding), names)
+    return Drawing(read_layout(Mesh("mesh", sizes), names, tuple(tensor), sharding), names)
 
 
 def spell_shape(shape: Shape) -> str:
