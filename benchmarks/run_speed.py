@@ -21,7 +21,6 @@ import numpy as np
 from mlir import ir
 
 import mlir_mesh
-from mlir_mesh.runtime import Program
 
 COLUMNS, ROWS = [[0], []], [[], [0]]
 PLANS: dict[str, dict[int, list[list[int]]]] = {
@@ -55,7 +54,7 @@ def our_step(name: str) -> Step:
     module, arrays = load(name)
     plan = mlir_mesh.Plan(mesh=(comm.size,), args=PLANS[name], results={0: []})
     mlir_mesh.partition(module, plan)
-    program = Program(module, optimize=True, comm=comm)
+    program = mlir_mesh.Program(module, optimize=True, comm=comm)
     tiles = program.tiles(comm.rank, *arrays)
     return lambda: program.local(*tiles)[0]
 

@@ -5,6 +5,7 @@
 // of those holds an object with a destructor at that point.
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -23,6 +24,7 @@ enum Status : int64_t { Done = 0, Stopped = -1, OutOfMemory = -2, OutOfStack = -
 // Repeated, this is a NaN of every float type and a huge integer.
 constexpr uint16_t poisonPattern = 0x7FFF;
 constexpr size_t alignment = 64;
+constexpr size_t hugePage = 2 << 20;
 constexpr size_t stackReserve = 512 << 10;
 
 // Freed blocks are kept for reuse, because fresh pages cost more than the arithmetic on them.
@@ -49,7 +51,7 @@ public:
     } else {
       if (idleBytes > 4 * peakBytes || idleBytes + liveBytes + size > budget)
         dropIdle();
-      block = std::aligned_alloc(alignment, size);
+      block = fresh(size);
       if (!block)
         return nullptr;
     }
@@ -75,6 +77,17 @@ public:
   }
 
 private:
+  // Huge pages spare BLAS many TLB misses.
+  static void *fresh(size_t size) {
+    void *block;
+    bool large = size >= hugePage;
+    if (posix_memalign(&block, large ? hugePage : alignment, size))
+      return nullptr;
+    if (large)
+      madvise(block, size, MADV_HUGEPAGE);
+    return block;
+  }
+
   void dropIdle() {
     for (auto [size, block] : idle)
       std::free(block);

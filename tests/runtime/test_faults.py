@@ -15,6 +15,17 @@ SUM = f"mesh.all_reduce %x on @m mesh_axes = [0, 1] : {X} -> {X}"
 FOR_EVER = """
     %true = arith.constant true
     scf.while : () -> () { scf.condition(%true) } do { scf.yield }"""
+HUGE_OP = """
+    %v = arith.constant dense<1.0> : tensor<1000000xf32>
+    %t = linalg.generic {
+      indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (j)>],
+      iterator_types = ["reduction", "parallel"]
+    } ins(%v : tensor<1000000xf32>) outs(%v : tensor<1000000xf32>) {
+    ^bb0(%a: f32, %b: f32):
+      %c = arith.addf %a, %b : f32
+      linalg.yield %c : f32
+    } -> tensor<1000000xf32>
+    mesh.all_reduce %t on @m mesh_axes = [0] : tensor<1000000xf32> -> tensor<1000000xf32>"""
 
 
 def branches(odd, rest):
@@ -131,8 +142,9 @@ def test_a_program_runs_again_after_a_fault(spmd):
         assert np.array_equal(program(TILES, [9] * 6)[0], TILES)
 
 
-def test_ctrl_c_stops_devices_that_compute_and_devices_that_wait(spmd, comm):
-    program = spmd(branches(FOR_EVER.replace("\n", " "), SUM))
+@pytest.mark.parametrize("work", [FOR_EVER, HUGE_OP], ids=["loop", "op"])
+def test_ctrl_c_stops_devices_that_compute_and_devices_that_wait(spmd, comm, work):
+    program = spmd(branches(work, SUM))
     signalled = comm is None or comm.rank == 0
     threads = threading.active_count()
     if comm:

@@ -1,5 +1,6 @@
 """Whole arrays in and out of a compiled program."""
 
+import os
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController
 
 from mlir_mesh import RunError
 from mlir_mesh.runtime import Program, run
@@ -91,6 +93,55 @@ def test_ragged_tiles_on_a_mesh_sized_at_launch(parse, size):
         run(module, np.arange(size), 5)
     with pytest.raises(RunError, match="cannot have the shape 2x2"):
         run(module, np.arange(size), 5, mesh=(2, 2))
+
+
+def test_a_finer_view_takes_its_sizes_from_the_first_mesh(parse):
+    module = parse("""mesh.mesh @m(shape = ?x?x4)
+    mesh.mesh @fine(shape = ?x?x2x2)
+    func.func @main() -> (index, index, index) {
+      %n = mesh.mesh_shape @m axes = [2] : index
+      %a, %b = mesh.mesh_shape @fine axes = [0, 1] : index, index
+      return %n, %a, %b : index, index, index
+    }""")
+    assert run(module, mesh=(3, 5, 4)) == [4, 3, 5]
+
+
+def test_the_shape_of_a_tile_through_get_sharding(parse):
+    module = parse("""mesh.mesh @m(shape = 2x3)
+    func.func @main(%x: tensor<5x2xf32>) -> (index, index) {
+      %rows = mesh.sharding @m split_axes = [[1]] : !mesh.sharding
+      %y = mesh.shard %x to %rows : tensor<5x2xf32>
+      %found = mesh.get_sharding %y : tensor<5x2xf32> -> !mesh.sharding
+      %a, %b = mesh.shard_shape dims = [7, 2] sharding = %found device = [5] : index, index
+      return %a, %b : index, index
+    }""")
+    assert run(module, X) == [3, 2]
+
+
+def test_blas_reads_a_transposed_weight_where_it_is_on_a_share_of_the_cores(parse, monkeypatch):
+    module = parse("""!t = tensor<64x64xf32>
+    mesh.mesh @m(shape = 64)
+    func.func @main(%w: !t) -> !t {
+      %e = tensor.empty() : !t
+      %t = linalg.transpose ins(%w : !t) outs(%e : !t) permutation = [1, 0]
+      %y = linalg.matmul ins(%w, %t : !t, !t) outs(%w : !t) -> !t
+      %z = mesh.all_reduce %y on @m mesh_axes = [] : !t -> !t
+      return %z : !t
+    }""")
+    w, calls, matmul = np.triu(np.ones((64, 64), np.float32)), set(), np.matmul
+    blas = ThreadpoolController().select(user_api="blas")
+    before = blas.info()
+
+    def spy(left, right, out):
+        calls.add((np.shares_memory(right, w), blas.info()[0]["num_threads"]))
+        matmul(left, right, out=out)
+
+    monkeypatch.setattr(np, "matmul", spy)
+    assert np.array_equal(run(module, w, optimize=True)[0][0], w @ w.T + w)
+    assert calls == {
+        (True, min(max(len(os.sched_getaffinity(0)) // 64, 1), before[0]["num_threads"]))
+    }
+    assert blas.info() == before
 
 
 def test_hand_written_programs_take_an_array_a_device(parse):

@@ -21,11 +21,13 @@ def poll_in_loops(ops: Ops) -> None:
 
 
 def poll_in_nests(ops: Ops) -> None:
-    """Lets a stop request interrupt a large op, from a loop that is well outside the innermost."""
+    """Lets a stop request interrupt a large op. Inner loops stay free of calls."""
     for op in ops["scf.for"]:
-        inner = op.parent
-        if inner.name == "scf.for" and inner.parent.name == "scf.for":
-            block = inner.parent.regions[0].blocks[0]
+        outer = op.parent
+        if outer.name == "scf.for":
+            if outer.parent.name == "scf.for":
+                outer = outer.parent
+            block = outer.regions[0].blocks[0]
             if block.operations[0].operation.name != "func.call":
                 _poll(block)
 
