@@ -60,8 +60,9 @@ class Searcher:
                 print("\r\033[K", end="", file=sys.stderr, flush=True)
         if not outcome.fits:
             memory = trial(outcome.choice)
+            late = f" within the time limit of {self._limit:g} s" if outcome.timed_out else ""
             message = (
-                f"no layouts were found that fit in {self._memory:,} bytes a device;"
+                f"no layouts were found that fit in {self._memory:,} bytes a device{late};"
                 f" the least found need {memory.peak:,}. The largest tensors at that peak are:"
             )
             raise PartitionError(located(program.function, "\n  ".join([message, *memory.largest])))

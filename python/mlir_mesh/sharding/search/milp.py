@@ -8,15 +8,30 @@ from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
+from numpy.typing import NDArray
 
 Terms = Mapping[int, float]
 """A linear expression: a coefficient for each of some variables."""
+Vector = NDArray[np.float64]
+
+TOLERANCE = 1e-5
+"""A cost that is within this fraction of its bound counts as the least."""
+
+
+class Relaxed(NamedTuple):
+    """The optimum where integers may be fractions."""
+
+    values: Vector
+    cost: float
+    penalties: Vector
+    """A solution in which a variable is 1 costs at least this much more."""
 
 
 class Solution(NamedTuple):
-    values: list[float] | None
+    values: Vector | None
     """None if there is no solution, or none was found in time."""
-    gap: float
+    bound: float
+    """No solution costs less."""
     finished: bool
 
 
@@ -26,6 +41,8 @@ class Milp:
         self._bounds: list[float] = []
         self._integers: list[bool] = []
         self._rows: list[tuple[Terms, float, float]] = []
+        self._relaxation: Any = None
+        """A solver that is kept, so that after a new row it starts from its last basis."""
 
     def variable(self, cost: float = 0.0, *, integer: bool = False, bound: float = 1.0) -> int:
         self.costs.append(cost)
@@ -42,38 +59,64 @@ class Milp:
     def limit(self, variable: int, bound: float) -> None:
         self._bounds[variable] = bound
 
-    def solve(
-        self, costs: list[float], start: Terms, seconds: float, progress: Callable[[float], None]
-    ) -> Solution:
-        """`start` suggests values for the integers. `progress` is told the gap now and then."""
-        program = highspy.HighsLp()
-        program.num_col_, program.num_row_ = len(costs), len(self._rows)
-        program.col_cost_, program.col_upper_ = np.array(costs), np.array(self._bounds)
-        program.col_lower_ = np.zeros(len(costs))
-        kinds = highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger
-        program.integrality_ = [kinds[integer] for integer in self._integers]
-        program.row_lower_ = np.array([low for _, low, _ in self._rows])
-        program.row_upper_ = np.array([high for _, _, high in self._rows])
-        matrix = program.a_matrix_
-        matrix.format_ = highspy.MatrixFormat.kRowwise
-        matrix.start_ = np.cumsum([0, *(len(terms) for terms, _, _ in self._rows)])
-        matrix.index_ = np.array([index for terms, _, _ in self._rows for index in terms])
-        matrix.value_ = np.array([value for terms, _, _ in self._rows for value in terms.values()])
+    def relax(self, costs: Vector, seconds: float, tick: Callable[[], None]) -> Relaxed | None:
+        """None if there is no solution, or time ran out."""
+        solver = self._relaxation = self._relaxation or _solver(presolve="off")
+        self._load(solver, costs, np.array(self._bounds))
+        solver.setOptionValue("time_limit", solver.getRunTime() + seconds)
+        solver.cbSimplexInterrupt.clear()
+        solver.cbSimplexInterrupt.subscribe(lambda _: tick())
+        solver.run()
+        if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+            return None
+        found, cost = solver.getSolution(), solver.getInfo().objective_function_value
+        return Relaxed(np.array(found.col_value), cost, np.array(found.col_dual))
 
-        solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-        # One thread and a fixed seed make a search that finishes give the same answer each time.
-        options = {"output_flag": False, "threads": 1, "random_seed": 0, "time_limit": seconds}
-        for name, value in {**options, "mip_rel_gap": 1e-5, "mip_abs_gap": 0.5}.items():
-            solver.setOptionValue(name, value)
-        solver.passModel(program)
-        solver.setSolution(len(start), np.array(list(start), np.int32), np.array([*start.values()]))
-        solver.cbMipInterrupt.subscribe(lambda event: progress(event.data_out.mip_gap))
+    def solve(
+        self,
+        costs: Vector,
+        barred: NDArray[np.bool_],
+        start: Terms,
+        seconds: float,
+        tick: Callable[[float], None],
+    ) -> Solution:
+        """Holds `barred` variables at 0. `start` suggests integers. `tick` is told the bound."""
+        solver = _solver(time_limit=seconds, mip_rel_gap=TOLERANCE, mip_abs_gap=0.5)
+        self._load(solver, costs, np.where(barred, 0.0, self._bounds))
+        every = np.arange(len(costs), dtype=np.int32)
+        solver.changeColsIntegrality(len(costs), every, np.array(self._integers, np.uint8))
+        if start:
+            solver.setSolution(
+                len(start), np.array([*start], np.int32), np.array([*start.values()])
+            )
+        solver.cbMipInterrupt.subscribe(lambda event: tick(event.data_out.mip_dual_bound))
         solver.run()
         info, status = solver.getInfo(), solver.getModelStatus()
+        if status == highspy.HighsModelStatus.kInfeasible:
+            return Solution(None, math.inf, True)
         found = info.primal_solution_status == highspy.kSolutionStatusFeasible
-        finished = status in (
-            highspy.HighsModelStatus.kOptimal,
-            highspy.HighsModelStatus.kInfeasible,
-        )
-        values = list(solver.getSolution().col_value) if found else None
-        return Solution(values, 0.0 if finished else min(info.mip_gap, 1.0), finished)
+        values = np.array(solver.getSolution().col_value) if found else None
+        return Solution(values, info.mip_dual_bound, status == highspy.HighsModelStatus.kOptimal)
+
+    def _load(self, solver: Any, costs: Vector, bounds: Vector) -> None:
+        """Gives a solver these costs and bounds, and the rows that it lacks."""
+        count, zeros = len(costs), np.zeros(len(costs))
+        every = np.arange(count, dtype=np.int32)
+        if not solver.getNumCol():
+            solver.addVars(count, zeros, bounds)
+        solver.changeColsCost(count, every, costs)
+        solver.changeColsBounds(count, every, zeros, bounds)
+        if rows := self._rows[solver.getNumRow() :]:
+            terms, lows, highs = zip(*rows)
+            starts = np.cumsum([0, *map(len, terms)], dtype=np.int32)
+            indices = np.array([index for row in terms for index in row], np.int32)
+            values = np.array([value for row in terms for value in row.values()])
+            solver.addRows(len(rows), lows, highs, len(values), starts[:-1], indices, values)
+
+
+def _solver(**options: object) -> Any:
+    solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+    # One thread and a fixed seed make a search that finishes give the same answer each time.
+    for name, value in {"output_flag": False, "threads": 1, "random_seed": 0, **options}.items():
+        solver.setOptionValue(name, value)
+    return solver

@@ -20,9 +20,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ..graph import FREE, Graph, routes
 from ..layout import Layout, nominal
-from .milp import Milp
+from .milp import Milp, Vector
 from .objective import Objective
 from .options import Decided, Options
 
@@ -61,7 +63,7 @@ class Model:
         self.milp = Milp()
         self.picks = [self._one_option(size) for size in options.sizes]
         self._values = self._read_values()
-        self._edges: dict[Hashable, list[tuple[int, _Layouts]]] = {}
+        self._edges: dict[tuple[Decided[Layout], ...], list[tuple[int, _Layouts]]] = {}
         self._prices: dict[Hashable, list[tuple[int, float]]] = {}
         self._covers = {number: self._reshardings(number) for number in self._values}
         for node, (decision, strategies) in enumerate(options.nodes):
@@ -190,18 +192,29 @@ class Model:
             if with_home or layout is not home:
                 yield first, last, nominal(layout.tile) * value.itemsize
 
-    def timeline(self, picks: list[int]) -> list[int]:
-        """The bytes live at each moment."""
-        changes = [0] * (2 * len(self._graph.nodes) + 2)
+    def timeline(self, solution: Vector) -> list[float]:
+        """The bytes live at each moment. A fractional solution gives their mean."""
+        changes = [0.0] * (2 * len(self._graph.nodes) + 2)
+        shares = solution.tolist()
+        taken = {
+            id(edge): [(shares[v], layouts) for v, layouts in edge if shares[v] > 1e-6]
+            for edge in self._edges.values()
+        }
         for number, value in self._values.items():
-            for index, (ends, _) in enumerate(self._covers[number]):
-                layouts = tuple(
-                    [value.ends[i].options[picks[value.ends[i].decision]] for i in ends]
-                )
-                for first, last, size in self._spans(value, ends, layouts, index == 0):
-                    changes[int(max(first, 0))] += size
-                    changes[int(min(last + 1, len(changes) - 1))] -= size
+            for index, (ends, combinations) in enumerate(self._covers[number]):
+                for share, layouts in taken[id(combinations)]:
+                    for first, last, size in self._spans(value, ends, layouts, index == 0):
+                        changes[int(max(first, 0))] += size * share
+                        changes[int(min(last + 1, len(changes) - 1))] -= size * share
         return list(itertools.accumulate(changes[:-1]))
+
+    def start(self) -> Vector:
+        """Propagation's answer, as far as `timeline` reads a solution."""
+        solution = np.zeros(len(self.milp.costs))
+        for ends, combinations in self._edges.items():
+            first = tuple([end.options[0] for end in ends])
+            solution[next(v for v, layouts in combinations if layouts == first)] = 1
+        return solution
 
     def hold_memory(self, moment: int) -> bool:
         """Adds that what is live at a moment is within `peak`. False if that was added before."""

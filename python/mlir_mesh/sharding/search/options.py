@@ -22,10 +22,12 @@ from ..rule import Window
 _Option = TypeVar("_Option")
 
 _UNFOLDED_NODES = 24
-_UNTIED_NODES = 400
+_UNTIED_NODES = 128
 _MOST_OPTIONS = 96
 _RADIUS = 5
 """How many steps around an op must look alike for it to share a decision."""
+_LONGEST_STEP = 16
+"""Ops further apart in the program are not neighbours, or a residual would span whole layers."""
 
 
 class Decided(NamedTuple, Generic[_Option]):
@@ -215,7 +217,7 @@ def _colours(graph: Graph) -> dict[int, Hashable]:
         colours[node] = name((kernel, node in graph.open_results))
         makers.update(dict.fromkeys(outputs, node))
         for slot, value in enumerate(inputs):
-            if value != FREE:
+            if value != FREE and (makers[value] < 0 or node - makers[value] <= _LONGEST_STEP):
                 around[node].append((slot, makers[value]))
                 around[makers[value]].append((~slot, node))
     for _ in range(_RADIUS):
