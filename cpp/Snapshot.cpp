@@ -230,15 +230,29 @@ bool holds(nb::handle handle, const std::string &name) {
   return findFirst(root, [&](Operation &op) { return op.getName() == wanted; });
 }
 
-bool isReferenced(nb::handle handle) {
-  Operation *function = toOperation(handle);
-  MLIRContext *context = function->getContext();
-  Attribute symbol = FlatSymbolRefAttr::get(SymbolTable::getSymbolName(function));
-  OperationName call("func.call", context), constant("func.constant", context);
-  return function->getParentOp() && findFirst(function->getParentOp(), [&](Operation &op) {
-           return (op.getName() == call && op.getAttr("callee") == symbol) ||
-                  (op.getName() == constant && op.getAttr("value") == symbol);
-         });
+/// Skips the ops that cannot name a function, since building their attributes is slow.
+nb::list references(nb::handle handle, nb::handle target) {
+  Operation *root = toOperation(handle);
+  StringAttr wanted = target.is_none() ? nullptr : SymbolTable::getSymbolName(toOperation(target));
+  Dialect *mesh = root->getContext()->getLoadedDialect("mesh");
+  nb::list found;
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (op != root && op->hasTrait<OpTrait::SymbolTable>())
+      return WalkResult::skip();
+    if (op->isRegistered() && (op->getDialect() == mesh || !isa<SymbolUserOpInterface>(op)))
+      return WalkResult::advance();
+    auto note = [&](SymbolRefAttr symbol) {
+      if (!wanted || symbol.getRootReference() == wanted)
+        found.append(nb::make_tuple(toPython(op), toPython(Attribute(symbol.getRootReference()))));
+      return WalkResult::skip();
+    };
+    if (op->getName().getStringRef() == "func.call")
+      note(cast<SymbolRefAttr>(*op->getInherentAttr("callee")));
+    else
+      op->getAttrDictionary().walk<WalkOrder::PreOrder>(note);
+    return WalkResult::advance();
+  });
+  return found;
 }
 
 nb::object duplicate(nb::handle handle) {
@@ -304,7 +318,7 @@ void bindSnapshot(nb::module_ &m) {
   m.def("duplicate", duplicate);
   m.def("holds", holds);
   m.def("same_body", sameBody);
-  m.def("is_referenced", isReferenced);
+  m.def("references", references, nb::arg(), nb::arg().none());
   m.def("restore", [](nb::handle target, nb::handle saved) {
     restore(toOperation(target), toOperation(saved));
   });

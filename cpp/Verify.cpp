@@ -80,9 +80,6 @@ LogicalResult mlir_mesh::verifyOp(Operation *op, SymbolTableCollection *symbols)
 }
 
 LogicalResult mlir_mesh::verifyAttachment(Operation *op, NamedAttribute attr, Type type) {
-  // The others, such as an argument's name, are free text that no program depends on.
-  if (attr.getName() != "mesh.layout" && attr.getName() != "mesh.axis_names")
-    return success();
   Operation *symbol = type ? lookupSymbol(op, meshName(attr.getValue())) : op;
   Signature signature;
   signature.add(attr.getName().getAsOpaquePointer());

@@ -70,14 +70,17 @@ def tensor_type(shape: Sequence[int], element: ir.Type) -> ir.RankedTensorType:
 
 def defining_op(value: ir.Value, name: str) -> ir.Operation | None:
     """The op that defines a value, if it has that name."""
-    owner = value.owner
-    return None if isinstance(owner, ir.Block) or owner.name != name else owner.operation
+    op = native.producer(value)
+    return op if op is not None and op.name == name else None
 
 
 def read_constant(value: ir.Value) -> int | None:
     """The integer that a value is, if it is a constant."""
-    op = defining_op(value, "arith.constant") or defining_op(value, "index.constant")
-    return None if op is None else int(native.unpack(op.attributes["value"]))
+    op = native.producer(value)
+    if op is None or op.name not in ("arith.constant", "index.constant"):
+        return None
+    number = native.unpack(op.attributes["value"])
+    return number if isinstance(number, int) else None
 
 
 def read_mixed(static: Iterable[int | None], dynamic: Iterable[ir.Value]) -> list[int | ir.Value]:

@@ -221,7 +221,7 @@ def entry_function(module: ir.Module | ir.Operation, name: str | None = None) ->
     """The function named, else `main`, else the only public function with a body."""
     root = module.operation
     defined = {
-        op.attributes["sym_name"].value: op.operation
+        native.unpack(op.attributes["sym_name"]): op.operation
         for op in root.regions[0].blocks[0].operations
         if op.operation.name == "func.func" and len(op.regions[0].blocks)
     }

@@ -143,9 +143,14 @@ def same_body(one: ir.Operation, other: ir.Operation) -> bool:
     return bool(_shim.same_body(one, other))
 
 
-def is_referenced(function: ir.Operation) -> bool:
-    """Whether anything in its module calls a function, or takes its address."""
-    return bool(_shim.is_referenced(function))
+def references(
+    root: ir.Operation, target: ir.Operation | None = None
+) -> list[tuple[ir.Operation, str]]:
+    """Each op of another dialect that names a symbol, or only `target`, and the name.
+
+    This does not look into symbol tables nested in `root`.
+    """
+    return [(op, unpack(name)) for op, name in _shim.references(root, target)]
 
 
 def restore(module: ir.Operation, saved: ir.Operation) -> None:

@@ -102,8 +102,14 @@ def verify_attachment(
     try:
         if name == LAYOUT:
             _check_layout(native.unpack(attr), type_, symbol)
-        else:
-            _check_axis_names(native.unpack(attr), op)
+        elif name == "mesh.axis_names":
+            _check_axis_names(attr, op)
+        elif name == "mesh.name":
+            _check_text(attr, "it")
+        elif name == "mesh.why":
+            _check_why(attr)
+        elif name == "mesh.replicated":
+            _check_replicated(attr)
     except Invalid as error:
         return f"invalid {name}: {error}"
     return None
@@ -123,14 +129,36 @@ def _check_layout(fields: object, type_: ir.Type | None, symbol: ir.Operation | 
         raise Invalid(f"it gives tiles of shape {sizes or '[]'}, but the type is {type_}")
 
 
-def _check_axis_names(names: object, op: ir.Operation) -> None:
+def _check_text(attr: ir.Attribute, subject: str) -> None:
+    if not isinstance(attr, ir.StringAttr):
+        raise Invalid(f"{subject} must be a string, not {attr}")
+    if native.unpack(attr).encode() != attr.value_bytes:
+        raise Invalid(f"{subject} must be UTF-8, unlike {attr}")
+
+
+def _check_axis_names(attr: ir.Attribute, op: ir.Operation) -> None:
     if op.name not in MESH_OPS:
         raise Invalid("it belongs on a mesh.mesh")
     rank = len(read_mesh(op).shape)
-    if not isinstance(names, tuple) or [type(name) for name in names] != [str] * rank:
+    if not isinstance(attr, ir.ArrayAttr) or len(attr) != rank:
         raise Invalid(f"it must list {counted(rank, 'string')}, one for each axis")
-    if len(set(names)) < rank:
+    for name in attr:
+        _check_text(name, "a name")
+    if len(set(attr)) < rank:
         raise Invalid("two axes have the same name")
+
+
+def _check_why(attr: ir.Attribute) -> None:
+    if not isinstance(attr, ir.DictAttr):
+        raise Invalid("it must be a dictionary of strings")
+    for entry in attr:
+        _check_text(entry.attr, "an entry")
+
+
+def _check_replicated(attr: ir.Attribute) -> None:
+    size = attr["bytes"] if isinstance(attr, ir.DictAttr) and "bytes" in attr else None
+    if size is None or not isinstance(native.unpack(size), int):
+        raise Invalid("it must be a dictionary with a number of bytes")
 
 
 # Meshes

@@ -17,6 +17,7 @@ from ..sharding.graph import Graph
 from ..sharding.grid import Grid
 from ..sharding.kernel import Kernel
 from ..sharding.layout import DYNAMIC, Layout, Mesh
+from .kernels import MOST_ELEMENTS, reduces
 
 _GLOBAL_OPS = (
     "mesh.shard",
@@ -97,12 +98,12 @@ class Annotations:
             message = "to partition, a sharding must come from mesh.sharding or an annotated tensor"
             raise PartitionError(located(shard, message))
         layout = read_sharding(op, read_shape(tensor.type))
-        floats = isinstance(tensor.type.element_type, ir.FloatType)
-        if layout.partial and (
-            layout.kind == "generic" or (layout.kind == "average" and not floats)
-        ):
-            message = f"cannot settle a partial {layout.kind} of {tensor.type.element_type}"
+        element = tensor.type.element_type
+        if layout.partial and not reduces(layout.kind, element):
+            message = f"cannot settle a partial {layout.kind} of {element}"
             raise PartitionError(located(shard, message))
+        if max(layout.tile, default=0) > MOST_ELEMENTS:
+            raise PartitionError(located(shard, "with its halo, a tile is longer than 2**62"))
         self.use_mesh(layout.mesh, shard)
         return layout
 

@@ -10,6 +10,7 @@ from mlir import ir
 
 from ..dialect import native
 from ..dialect.diagnostics import located
+from ..dialect.layouts import read_signature
 from ..errors import PartitionError
 from .annotations import local_op
 from .program import Call, Program
@@ -17,10 +18,16 @@ from .program import Call, Program
 _MOST_DEPTH = 48
 _MOST_OPS = 200_000
 """Calls are followed no further than this, since a small program can have very many call paths."""
+_OPS_IN_A_COPY = 10
+"""What copying a function costs, beyond its ops."""
 
 
 def symbol(function: ir.Operation) -> str:
-    return str(ir.StringAttr(function.attributes["sym_name"]).value)
+    attr = function.attributes["sym_name"]
+    name = str(native.unpack(attr))
+    if "\ufffd" in name and name.encode() != attr.value_bytes:
+        raise PartitionError(located(function, f"the name {attr} is not UTF-8"))
+    return name
 
 
 def has_body(function: ir.Operation) -> bool:
@@ -52,15 +59,17 @@ class Callees:
         self._stack: list[ir.Operation] = []
         self._ops = 0
         self._numbers: dict[str, int] = {}
-        self.variants: dict[ir.Operation, list[Call]] = {}
-        """For each original, a call to each of its copies that was kept."""
+        self.variants: dict[ir.Operation, list[ir.Operation]] = {}
+        """For each original, the copies that were kept."""
+        self._earlier: dict[ir.Operation, list[ir.Operation]] = {}
+        """For each original, the functions named like its copies, as another run leaves them."""
         self.copies: list[ir.Operation] = []
 
     def lookup(self, near: ir.Operation, name: str) -> ir.Operation | None:
         return native.lookup(near, name) if self._symbols is None else self._symbols.get(name)
 
     def _callee(self, call: ir.Operation) -> ir.Operation | None:
-        found = self.lookup(call, ir.FlatSymbolRefAttr(call.attributes["callee"]).value)
+        found = self.lookup(call, native.unpack(call.attributes["callee"]))
         return found if found is not None and has_body(found) else None
 
     def annotated(self, function: ir.Operation) -> bool:
@@ -99,7 +108,7 @@ class Callees:
             message = f"@{symbol(callee)} has been partitioned apart from this call to it"
             raise PartitionError(located(call, message))
         if callee not in self._followable:
-            self._followable[callee] = len(callee.regions[0].blocks) == 1 and not local_op(callee)
+            self._followable[callee] = _is_followable(callee)
         spent = depth >= _MOST_DEPTH or self._ops > _MOST_OPS
         if spent or callee in self._stack or not self._followable[callee]:
             return None
@@ -114,19 +123,22 @@ class Callees:
 
     def leave(self, ops: int) -> None:
         self._stack.pop()
-        self._ops += ops
+        self._ops += ops + _OPS_IN_A_COPY
 
     def _fresh(self, callee: ir.Operation) -> str:
         base = symbol(callee)
         while True:
             self._numbers[base] = self._numbers.get(base, 0) + 1
             name = f"{base}_{self._numbers[base]}"
-            if self.lookup(callee, name) is None:
+            taken = self.lookup(callee, name)
+            if taken is None:
                 return name
+            if has_body(taken) and not self.annotated(taken):
+                self._earlier.setdefault(callee, []).append(taken)
 
     def inherit(self, original: ir.Operation) -> ir.Operation:
         """Erases a function that nothing calls any more, and returns the copy to take its name."""
-        heir = self.variants.pop(original)[-1].copy
+        heir = self.variants.pop(original)[-1]
         if self._symbols is not None:
             del self._symbols[symbol(heir)]
             self._symbols[symbol(original)] = heir
@@ -146,12 +158,11 @@ class Callees:
         for call in reversed(program.calls):
             update_type(call.copy)
             kept = self.variants.setdefault(call.callee, [])
-            target = next(
-                (f for f in (call.callee, *(k.copy for k in kept)) if _alike(f, call.copy)),
-                call.copy,
-            )
+            earlier = self._earlier.get(call.callee, ()) if self._symbols is None else ()
+            twins = (call.callee, *earlier, *kept)
+            target = next((twin for twin in twins if _alike(twin, call.copy)), call.copy)
             if target is call.copy:
-                kept.append(call)
+                kept.append(target)
                 if self._symbols is not None:
                     self._symbols[symbol(target)] = target
             else:
@@ -161,6 +172,14 @@ class Callees:
             )
         for copy in dropped:
             copy.erase()
+
+
+def _is_followable(function: ir.Operation) -> bool:
+    """Whether a function is one block that returns, and has not been partitioned."""
+    first, *others = function.regions[0].blocks
+    if others or first.operations[len(first.operations) - 1].operation.name != "func.return":
+        return False
+    return not local_op(function) and not read_signature(function)
 
 
 def _alike(one: ir.Operation, other: ir.Operation) -> bool:

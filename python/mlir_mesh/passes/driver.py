@@ -54,20 +54,69 @@ def run(op: ir.Operation, job: Job) -> None:
     upgrade(op)
     with native.exclusive(op):
         if op.name == "func.func":
-            callees = Callees()
-            if has_body(op) and callees.annotated(op):
-                called = not job.annotate and native.is_referenced(op)
-                _Function(op, job, callees, Kernels()).run(None, called)
+            _run_function(op, job)
             return
-        for table in reversed(native.find_ops(op, "builtin.module")):
+        tables = [f.parent.operation for f in native.find_ops(op, "func.func") if has_body(f)]
+        for table in dict.fromkeys([*tables, op] if job.plan else tables):
             _run_module(table, job, job.plan if table == op else None)
+        if not job.annotate and native.holds(op, "mesh.shard"):
+            left = next(f for f in native.find_ops(op, "mesh.shard") if f.name == "mesh.shard")
+            raise PartitionError(located(left, "cannot honour an annotation outside a func.func"))
 
 
-def _references(module: ir.Operation) -> list[tuple[ir.Operation, str, str]]:
-    """Each op that names a function, the attribute in which it does, and the name."""
-    keys = {"func.call": "callee", "func.constant": "value"}
-    users = [op for op in native.find_ops(module, "func.c") if op.name in keys]
-    return [(op, keys[op.name], op.attributes[keys[op.name]].value) for op in users]
+def _run_function(function: ir.Operation, job: Job) -> None:
+    """MLIR visits functions in any order, so one that is called is left to its callers.
+
+    It keeps its annotations for them to copy, and the last of them rewrites it. It cannot be
+    erased, since MLIR may have yet to visit it.
+    """
+    callees, kernels = Callees(), Kernels()
+    if not has_body(function) or not callees.annotated(function) or _has_root(function):
+        return
+    done: set[ir.Operation] = set()
+    pending = [function]
+    while pending:
+        current = pending.pop()
+        if current in done or not has_body(current) or not callees.annotated(current):
+            continue
+        users = _users(current)
+        others, ours = users - {current}, done.union(*callees.variants.values())
+        if done and others and others.isdisjoint(ours):
+            continue
+        names = dict.fromkeys(name for _, name in native.references(current))
+        called = not job.annotate and bool(done or users)
+        _Function(current, job, callees, kernels).run(None, called)
+        done.add(current)
+        if not job.annotate:
+            pending += filter(None, [native.lookup(current, name) for name in reversed(names)])
+
+
+def _users(function: ir.Operation) -> set[ir.Operation]:
+    """The ops beside a function within which it is named."""
+    table, found = function.parent, set()
+    for op, _ in native.references(table, function) if table is not None else ():
+        while op != table and op.parent != table:
+            op = op.parent.operation
+        found.add(op)
+    return found
+
+
+def _has_root(function: ir.Operation) -> bool:
+    """Whether calls lead to a function from another, which nothing names."""
+    seen, pending = {function}, [function]
+    while pending:
+        current = pending.pop()
+        users = _users(current)
+        if not users and current != function:
+            return True
+        callers = {user for user in users - seen if has_body(user) and _calls(user, current)}
+        seen |= callers
+        pending += callers
+    return False
+
+
+def _calls(caller: ir.Operation, callee: ir.Operation) -> bool:
+    return any(op.name == "func.call" for op, _ in native.references(caller, callee))
 
 
 def _is_public(function: ir.Operation) -> bool:
@@ -78,7 +127,7 @@ def _run_module(module: ir.Operation, job: Job, plan: Plan | None) -> None:
     ops = [op.operation for op in module.regions[0].blocks[0].operations]
     symbols = {symbol(op): op for op in ops if "sym_name" in op.attributes}
     functions = [op for op in symbols.values() if has_body(op)]
-    called = {name for _, _, name in _references(module)}
+    called = {name for _, name in native.references(module)}
     entry = entry_function(module, job.entry) if plan else None
     if entry and symbol(entry) in called:
         message = f"@{symbol(entry)} is called, so a plan cannot change its arguments"
@@ -105,19 +154,20 @@ def _drop_replaced(module: ir.Operation, callees: Callees) -> set[str]:
     stack = [op for op in stack if not (has_body(op) and symbol(op) in replaced)]
     users = []
     while stack:
-        for user in _references(stack.pop()):
-            users.append(user)
-            if user[2] in replaced and user[2] not in needed:
-                needed.add(user[2])
-                stack.append(replaced[user[2]])
+        op = stack.pop()
+        for user, name in native.references(op) if op.name != "builtin.module" else ():
+            users.append((user, name))
+            if name in replaced and name not in needed:
+                needed.add(name)
+                stack.append(replaced[name])
     renamed = {}
     for name in [name for name in replaced if name not in needed]:
         heir = callees.inherit(replaced[name])
         renamed[symbol(heir)] = name
         heir.attributes["sym_name"] = ir.StringAttr.get(name)
-    for op, key, name in users:
-        if name in renamed:
-            op.attributes[key] = ir.FlatSymbolRefAttr.get(renamed[name])
+    for op, name in users:
+        if name in renamed and op.name == "func.call":
+            op.attributes["callee"] = ir.FlatSymbolRefAttr.get(renamed[name])
     return set(renamed.values())
 
 
@@ -154,7 +204,7 @@ class _Function:
         Rewriter(program, choice, self._declare, job.explain).run()
         self.callees.commit(program)
         update_type(function)
-        if job.record and not called:
+        if job.record and (not called or _is_public(function)):
             self._record(program, choice)
 
     def _try(self, choice: Choice, plan: Plan | None, called: bool) -> Footprint:

@@ -11,8 +11,11 @@ from ..rules.reading import is_tensor, item_bytes
 from ..rules.registry import is_users, rule_function
 from ..sharding import limits
 from ..sharding.kernel import Kernel, Tensor
-from ..sharding.layout import DYNAMIC
+from ..sharding.layout import DYNAMIC, nominal
 from ..sharding.rule import Rule
+
+MOST_ELEMENTS = 2**62
+"""Leaves room in an index for padding."""
 
 
 def _untracked(value: ir.Value) -> bool:
@@ -26,6 +29,16 @@ def shape_if_tracked(type_: ir.Type) -> tuple[int, ...] | None:
     """The shape of a type that can be split."""
     tracked = isinstance(type_, ir.RankedTensorType) and type_.encoding is None
     return read_shape(type_) if tracked else None
+
+
+def reduces(kind: str, element: ir.Type) -> bool:
+    """Whether values of this type can await this reduction, and lose nothing by it."""
+    if isinstance(element, ir.FloatType):
+        return kind in ("sum", "product", "average", "max", "min", "maxnum", "minnum")
+    if isinstance(element, ir.ComplexType):
+        return kind in ("sum", "product") and isinstance(element.element_type, ir.FloatType)
+    integer = isinstance(element, ir.IntegerType | ir.IndexType)
+    return integer and kind not in ("average", "generic", "maxnum", "minnum")
 
 
 class Kernels:
@@ -43,6 +56,8 @@ class Kernels:
             if len(shape) > limits.TENSOR_RANK:
                 message = f"a tensor has {len(shape)} dimensions; the limit is {limits.TENSOR_RANK}"
                 raise PartitionError(located(value, message))
+            if nominal([size or 1 for size in shape], 1) > MOST_ELEMENTS:
+                raise PartitionError(located(value, f"{type_} has more than 2**62 elements"))
             tensor = self._tensors[type_] = Tensor(shape, item_bytes(type_.element_type))
         return tensor
 
@@ -79,7 +94,11 @@ class Kernels:
             rule = function(op)
             if rule is not None and not isinstance(rule, Rule):
                 raise TypeError(f"it returned {rule!r}, not a Rule or None")
-            return None if rule is None else self._bound(rule, operands, results)
+            if rule is None:
+                return None
+            kernel = self._bound(rule, operands, results)
+            _check_results(op, kernel)
+            return kernel
         except MeshError:
             raise
         except Exception as error:
@@ -94,6 +113,15 @@ class Kernels:
         if kernel is None:
             kernel = self._kernels[key] = Kernel(rule, operands, results)
         return kernel
+
+
+def _check_results(op: ir.Operation, kernel: Kernel) -> None:
+    """Raises ValueError if a user's rule would leave a result that no collective can settle."""
+    if not any(factor.role == "reduced" for factor in kernel.factors):
+        return
+    for result, kind in zip(filter(is_tensor, op.results), kernel.rule.reductions):
+        if kind and not reduces(kind, result.type.element_type):
+            raise ValueError(f"{result.type} cannot be reduced by {kind}")
 
 
 def looks_around(op: ir.Operation, operands: tuple[Tensor, ...]) -> bool:

@@ -10,13 +10,13 @@ from mlir import ir
 from ..dialect.attributes import tensor_type
 from ..dialect.native import duplicate
 from ..rules.emit.indices import Index
-from ..rules.emit.tensors import element_of, neutral, shape_of
+from ..rules.emit.tensors import element_of, shape_of
 from ..rules.reading import tensors
 from ..rules.site import Site
 from ..sharding.kernel import Kernel, Strategy
 from ..sharding.layout import DYNAMIC, Layout
 from ..sharding.rule import Dims, Window
-from .resharding import window
+from .resharding import neutral_value, window
 
 
 def _padded(kernel: Kernel, strategy: Strategy, policy: str) -> set[int]:
@@ -76,8 +76,7 @@ def run_locally(
     for slot, layout in enumerate(strategy.operands if trimmed or masked else ()):
         tile = site.operands[slot]
         if dims := _holding(rule.operands[slot], masked):
-            element = element_of(tile)
-            nothing = build.number(neutral(rule.reductions[0] or "sum", element), element)
+            nothing = neutral_value(build, rule.reductions[0] or "sum", element_of(tile))
             real = build.cut(tile, _real(site, layout, dims))
             tile = build.grown(real, {dim: layout.tile[dim] for dim in dims}, nothing)
         site.operands[slot] = build.cut(

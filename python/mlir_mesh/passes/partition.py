@@ -20,6 +20,14 @@ from .searching import Searcher, SearchResult
 from .upgrade import upgrade
 
 
+def _verify(module: ir.Operation, preface: str = "") -> None:
+    try:
+        module.verify()
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        raise PartitionError(located(first.location, preface + first.message)) from None
+
+
 @contextmanager
 def _transaction(module: ir.Operation) -> Iterator[None]:
     """Leaves the module as it was, unless the block succeeds and the result verifies."""
@@ -28,11 +36,11 @@ def _transaction(module: ir.Operation) -> Iterator[None]:
     saved = module.clone(False).operation
     try:
         yield
-        module.verify()
+        _verify(module, "the partitioned module is not valid: ")
     except BaseException as error:
         native.restore(module, saved)
-        if isinstance(error, ir.MLIRError):
-            raise PartitionError(f"the partitioned module is not valid: {error}") from None
+        if isinstance(error, Exception):
+            _verify(module)  # One that was built, not parsed, may have been invalid all along.
         raise
     finally:
         saved.erase()

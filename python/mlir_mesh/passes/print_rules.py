@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 
 from mlir import ir
 
@@ -14,26 +16,39 @@ from .registry import register_pass
 @register_pass("mesh-print-rules")
 def print_rules(op: ir.Operation) -> None:
     """Prints the sharding rule of each op that computes on tensors, and changes nothing."""
-    from .callees import Callees, function_type, has_body
-    from .kernels import Kernels, shape_if_tracked
-    from .program import COMPUTES
-    from .reader import Reader
+    copy = op.clone(False).operation
+    try:
+        native.strip_encodings(copy)
+        lines = [line for function in native.find_ops(copy, "func.func") for line in _of(function)]
+    finally:
+        copy.erase()
+    sys.stderr.write("".join(lines))
 
-    for function in filter(has_body, native.find_ops(op, "func.func")):
-        type_ = function_type(function)
-        arguments, results = (
-            [None for each in types if shape_if_tracked(each) is not None]
-            for types in (type_.inputs, type_.results)
-        )
-        program = Reader(function, Callees({}), Kernels()).read(arguments, results, whole=False)
-        rules: dict[int, object] = {maker.op: maker.kernel.rule for maker in program.free.values()}
-        rules |= {
-            pad.op: pad.kernel.rule for pads in program.pads.values() for pad in pads.values()
-        }
-        ruleless = set(program.ruleless)
-        for node, (role, index, _, _) in enumerate(program.steps):
-            if role == COMPUTES:
-                rules[index] = "no rule" if node in ruleless else program.graph.nodes[node][0].rule
-        ops = {index: program.snapshot.op(index) for index in sorted(rules)}
-        lines = [f"{where(op.location)}: {op.name}: {rules[index]}\n" for index, op in ops.items()]
-        sys.stderr.write("".join(lines))
+
+def _of(function: ir.Operation) -> Iterator[str]:
+    from .kernels import Kernels
+    from .reader import EXITS, JUMPS, OPENED
+
+    snapshot, kernels = native.snapshot(function, OPENED), Kernels()
+
+    def inside(parent: int) -> list[tuple[int, tuple[int, ...], tuple[int, ...]]]:
+        return [
+            (index, inputs, outputs)
+            for blocks in snapshot.read(parent)
+            for _, first, records in blocks
+            for index, (_, inputs, outputs) in enumerate(records, first)
+        ][::-1]
+
+    pending = inside(0)
+    while pending:
+        index, *sides = pending.pop()
+        op = snapshot.op(index)
+        if op.name in OPENED:
+            pending += inside(index)
+        elif any(sides) and not op.name.startswith(("mesh.", "func.call", *EXITS, *JUMPS)):
+            operands, results = (
+                tuple(kernels.tensor(snapshot.value(value)) for value in side) for side in sides
+            )
+            kernel = kernels.of(op, operands, results)
+            rule = replace(kernel.rule, factors=kernel.factors) if kernel else "no rule"
+            yield f"{where(op.location)}: {op.name}: {rule}\n"

@@ -30,10 +30,12 @@ _Exit = tuple[int, _Values]
 
 _LOOPS = ("scf.for", "affine.for")
 _BRANCHES = ("scf.if", "affine.if", "scf.index_switch", "scf.execute_region")
-_OPENED = (*_LOOPS, *_BRANCHES, "scf.while")
-_EXITS = ("func.return", "scf.yield", "affine.yield", "scf.condition")
-_JUMPS = ("cf.br", "cf.cond_br", "cf.switch")
+OPENED = (*_LOOPS, *_BRANCHES, "scf.while")
+EXITS = ("func.return", "scf.yield", "affine.yield", "scf.condition")
+JUMPS = ("cf.br", "cf.cond_br", "cf.switch")
 _GUESSED_TRIPS = 8
+_MOST_REPEATS = 2**64
+"""Keeps costs finite as floats."""
 
 
 def _skip(op: int, inputs: _Values, outputs: _Values) -> None:
@@ -42,7 +44,7 @@ def _skip(op: int, inputs: _Values, outputs: _Values) -> None:
 
 class Reader:
     def __init__(self, function: ir.Operation, callees: Callees, kernels: Kernels) -> None:
-        self.snapshot: Snapshot = native.snapshot(function, _OPENED)
+        self.snapshot: Snapshot = native.snapshot(function, OPENED)
         self.kernels, self.callees = kernels, callees
         self.annotations = Annotations(function)
         self.program = Program(function, self.snapshot, self.annotations.graph)
@@ -111,7 +113,7 @@ class Reader:
             message = f"regions and calls are nested deeper than the limit of {self._depth}"
             raise PartitionError(located(self.snapshot.op(op), message))
         self._depth, repeats = self._depth + 1, self._repeats
-        self._repeats *= trips
+        self._repeats = min(repeats * trips, _MOST_REPEATS)
         if blocks and self._repeats != 1:
             self.graph.repeats.update(dict.fromkeys(blocks[0][0], self._repeats))
         exits = self._region(blocks)
@@ -121,11 +123,11 @@ class Reader:
     def _handler(self, index: int, inputs: _Values, outputs: _Values) -> _Handler:
         op = self.snapshot.op(index)
         name = op.name
-        if name in _OPENED:
+        if name in OPENED:
             return (
                 self._loop if name in _LOOPS else self._branch if name in _BRANCHES else self._while
             )
-        if name in _EXITS:
+        if name in EXITS:
             return lambda op, inputs, _: self._exits.append((op, inputs))
         if name == "mesh.shard":
             layout = self.annotations.layout(op, bool(inputs))
@@ -141,7 +143,7 @@ class Reader:
         results = tuple(map(self._tensor, outputs))
         if name == "func.call":
             return self._call
-        if name in _JUMPS:
+        if name in JUMPS:
             return partial(self._plain, COMPUTES, self.kernels.opaque(operands, results))
         if looks_around(op, operands):
             return lambda at, *values: self._ruled(self.snapshot.op(at), operands, results)(
@@ -266,7 +268,8 @@ class Reader:
         call = self.callees.enter(op, self.snapshot.op(op), bool(inputs or outputs), self._depth)
         if call is None:
             tensors = tuple(map(self._tensor, inputs)), tuple(map(self._tensor, outputs))
-            self._add(COMPUTES, self.kernels.opaque(*tensors), op, 0, inputs, outputs)
+            add = self._ruleless if inputs or outputs else self._compute
+            add(self.kernels.opaque(*tensors), op, inputs, outputs)
             return
         self.program.calls.append(call)
         (blocks,) = self.snapshot.read(self.snapshot.add_op(call.copy))
@@ -281,8 +284,9 @@ class Reader:
 
 
 def _trips(loop: ir.Operation) -> int:
-    bounds = [read_constant(value) for value in list(loop.operands)[:3]]
-    if loop.name != "scf.for" or None in bounds:
+    if loop.name != "scf.for":
         return _GUESSED_TRIPS
-    low, high, step = (bound or 0 for bound in bounds)
+    low, high, step = map(read_constant, list(loop.operands)[:3])
+    if low is None or high is None or step is None:
+        return _GUESSED_TRIPS
     return max(0, -((low - high) // max(step, 1)))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from mlir import ir
 
 from ..dialect.attributes import tensor_type
 from ..rules.emit.devices import Builder
 from ..rules.emit.indices import Index
-from ..rules.emit.tensors import element_of, is_number, neutral, shape_of
+from ..rules.emit.tensors import element_of, neutral, shape_of
 from ..sharding.layout import DYNAMIC, Axes, Layout, Mesh, product
 from ..sharding.routes import Leg, Moves, Route
 from ..sharding.windows import Exchange, Ranges
@@ -31,7 +32,17 @@ IDEMPOTENT = (
 """The reductions of which replicas are valid partial values as they are."""
 
 
+def blank_tile(build: Builder, layout: Layout, element: ir.Type, sizes: Sizes) -> ir.Value:
+    extents = [
+        build.extent(layout.mesh, split, partial(sizes, dim))
+        for dim, split in enumerate(layout.dims)
+    ]
+    return build.cast(build.empty(extents, element), layout.tile)
+
+
 def reshard(build: Builder, tensor: ir.Value, path: Route, sizes: Sizes) -> ir.Value:
+    if path.legs and 0 in path.legs[-1].after.shape:  # MLIR allows no slice of an empty tensor.
+        return blank_tile(build, path.legs[-1].after, element_of(tensor), sizes)
     for leg in path.legs:
         tensor = build.cast(_LEGS[leg.kind](build, tensor, leg, sizes), leg.after.tile)
     return tensor
@@ -57,7 +68,7 @@ def _moves(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value
     for move in moves:
         tensor = build.move(tensor, mesh, move, before.kind)
     for dim in uneven:
-        length = build.extent(mesh, after.dims[dim], lambda dim=dim: sizes(dim))  # type: ignore[misc]
+        length = build.extent(mesh, after.dims[dim], partial(sizes, dim))
         tensor = build.cut(tensor, {dim: (0, length)})
     return build.collapse(build.cast(tensor, after.tile), groups)
 
@@ -166,7 +177,7 @@ def _carve(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value
 def _signless(build: Builder, tensor: ir.Value, change: Callable[[ir.Value], ir.Value]) -> ir.Value:
     """Applies a change that needs arithmetic to a tensor whose integers may have a sign."""
     element = element_of(tensor)
-    if is_number(element):
+    if not isinstance(element, ir.IntegerType) or element.is_signless:
         return change(tensor)
 
     def bitcast(value: ir.Value, to: ir.Type) -> ir.Value:
@@ -175,13 +186,20 @@ def _signless(build: Builder, tensor: ir.Value, change: Callable[[ir.Value], ir.
     return bitcast(change(bitcast(tensor, ir.IntegerType.get_signless(element.width))), element)
 
 
+def neutral_value(build: Builder, kind: str, element: ir.Type) -> ir.Value:
+    if not isinstance(element, ir.ComplexType):
+        return build.number(neutral(kind, element), element)
+    parts = [neutral_value(build, each, element.element_type) for each in (kind, "sum")]
+    return build.value("complex.create", element, *parts)
+
+
 def _embed(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value:
     position = build.position(leg.before.mesh, leg.before.dims[leg.dim].axes[-1:])
     offsets: list[Index] = [0] * len(leg.before.dims)
     offsets[leg.dim] = build.mul(position, leg.before.tile[leg.dim])
 
     def embed(tile: ir.Value) -> ir.Value:
-        zero = build.number(neutral("sum", element_of(tile)), element_of(tile))
+        zero = neutral_value(build, "sum", element_of(tile))
         return build.insert(
             tile, build.blank(tile, {leg.dim: leg.after.tile[leg.dim]}, zero), offsets
         )
@@ -199,7 +217,7 @@ def _mask(build: Builder, tensor: ir.Value, leg: Leg, sizes: Sizes) -> ir.Value:
     first = build.compare("eq", build.position(leg.after.mesh, _fresh(leg.before, leg.after)), 0)
 
     def mask(tile: ir.Value) -> ir.Value:
-        nothing = build.number(neutral(leg.after.kind, element_of(tile)), element_of(tile))
+        nothing = neutral_value(build, leg.after.kind, element_of(tile))
         return build.map(lambda x: build.select(first, x, nothing), tile)
 
     return _signless(build, tensor, mask)

@@ -19,7 +19,7 @@ from .explanation import Explanation
 from .extents import Extents
 from .local import is_direct, run_locally
 from .program import ABSORBED, ANNOTATES, COMPUTES, QUERIES, Maker, Program
-from .resharding import IDEMPOTENT, reshard
+from .resharding import IDEMPOTENT, blank_tile, reshard
 
 
 class Rewriter:
@@ -121,14 +121,9 @@ class Rewriter:
             return self._free(value, layout)
         if self._homes[value] is layout:
             return value
-        build, sizes = self.build, self._sizes(value, layout)
         self._position(self.snapshot.op(op))
-        extents = [
-            build.extent(layout.mesh, split, lambda dim=dim: sizes(dim))  # type: ignore[misc]
-            for dim, split in enumerate(layout.dims)
-        ]
-        blank = build.empty(extents, element_of(self.snapshot.value(value)))
-        return self.snapshot.add_value(build.cast(blank, layout.tile))
+        element, sizes = element_of(self.snapshot.value(value)), self._sizes(value, layout)
+        return self.snapshot.add_value(blank_tile(self.build, layout, element, sizes))
 
     def _free(self, value: int, layout: Layout) -> int:
         copies = self._copies.setdefault(value, {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from .layout import Shape
@@ -115,6 +116,8 @@ class Rule:
         `whole`. `sizes` gives the sizes that the types leave open. `uneven` and `contraction` are
         described in docs/rules.md.
         """
+        if not isinstance(text, str) or not isinstance(whole, str):
+            raise TypeError('a rule and its `whole` are strings, as in "a b -> a b", whole="b"')
         sides = text.split("->")
         if len(sides) != 2:
             raise ValueError(f"a rule has one '->' between operands and results, unlike {text!r}")
@@ -131,7 +134,10 @@ class Rule:
         for name in (*kept, *sizes):
             if name not in names:
                 raise ValueError(f"{name!r} is not a factor of {text!r}")
-        factors = []
+        for name, size in sizes.items():
+            if not isinstance(size, Integral) or size < 0:
+                raise ValueError(f"the size of {name!r} must be a whole number, not {size!r}")
+        sizes, factors = {name: int(size) for name, size in sizes.items()}, []
         for name, index in names.items():
             holders = sum(any(index in dim for dim in dims) for dims in results)
             if name in kept or 0 < holders < len(results) or not results:
@@ -171,8 +177,12 @@ class Rule:
 def _parse_tensor(text: str, names: dict[str, int]) -> tuple[tuple[int, ...], ...]:
     if text.strip() == "()":
         return ()
+    if not text.strip():
+        raise ValueError("a comma has nothing on one side; a tensor of rank 0 is written ()")
     if not re.fullmatch(r"(?:\s*(?:\w+\b|\([\w\s]*\w\s*\)))*\s*", text):
         raise ValueError(f"cannot read {text.strip()!r} as names and parenthesised groups of names")
+    if any("_" in group.split() for group in re.findall(r"\(([^)]*)\)", text)):
+        raise ValueError(f"in {text.strip()!r}, _ is a part of a dimension; name it in `whole`")
     return tuple(
         tuple(names.setdefault(name, len(names)) for name in (group or one).split() if name != "_")
         for group, one in re.findall(r"\(([^)]*)\)|(\w+)", text)
