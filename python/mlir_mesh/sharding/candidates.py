@@ -64,14 +64,24 @@ class Candidates:
                 for index, other in enumerate(others)
                 if other and index != slot and other.axes and other.mesh == layout.mesh
             ]
-            found = [
-                self.kernel.strategy(layout.mesh, splits, carried)
-                for carried in (None, *leader.carried)
-                for splits in self._completions(leader, followers, carried.axes if carried else ())
-            ]
-            valid = [strategy for strategy in dict.fromkeys(found) if strategy]
-            self._found[key] = valid or [self.replicated(layout.mesh)]
+            found = self._following(leader, followers)
+            # A split may fit its factor and not a dimension that the factor is only part of.
+            splits = list(leader.splits)
+            while not found and (split := [i for i, each in enumerate(splits) if each.axes]):
+                uneven = [index for index in split if not splits[index].even(layout.mesh)]
+                index = (uneven or split)[-1]
+                splits[index] = self._unsplit[index]
+                found = self._following(leader._replace(splits=tuple(splits)), followers)
+            self._found[key] = found or [self.replicated(layout.mesh)]
         return self._found[key]
+
+    def _following(self, leader: _Reading, followers: list[_Reading]) -> list[Strategy]:
+        found = [
+            self.kernel.strategy(leader.mesh, splits, carried)
+            for carried in (None, *leader.carried)
+            for splits in self._completions(leader, followers, carried.axes if carried else ())
+        ]
+        return [strategy for strategy in dict.fromkeys(found) if strategy]
 
     def _read(self, slot: int, layout: Layout) -> _Reading:
         if reading := self._readings.get((slot, layout)):

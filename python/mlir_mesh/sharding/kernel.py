@@ -169,9 +169,9 @@ class Kernel:
             layouts.append(Layout(mesh, joined, axes, kind))
         operands, results = layouts[: len(rule.operands)], layouts[len(rule.operands) :]
 
-        windows, traffic = self._windows(mesh, splits, operands)
-        if any(len(plan.pieces) > MOST_SHIFTS for _, _, plan in windows):
+        if (exchanges := self._windows(mesh, splits, operands)) is None:
             return None
+        windows, traffic = exchanges
         counts = [nominal((mesh.count(split.axes),), 4) for split in splits]
         if rule.traffic:
             traffic += rule.traffic(counts, [layout.tile for layout in results])
@@ -185,7 +185,7 @@ class Kernel:
 
     def _windows(
         self, mesh: Mesh, splits: tuple[Split, ...], operands: list[Layout]
-    ) -> tuple[tuple[tuple[int, int, Exchange], ...], float]:
+    ) -> tuple[tuple[tuple[int, int, Exchange], ...], float] | None:
         found, traffic = [], 0.0
         for operand, dims in enumerate(self.rule.operands):
             tile: list[int] = []
@@ -196,7 +196,9 @@ class Kernel:
                     length = window.stride * (steps - 1) + window.extent
                     wanted = Ranges(window.offset, window.stride * steps, length)
                     ranges = Ranges.of(mesh, held, held.size)
-                    plan = exchange(mesh.count(held.axes), held.size, ranges, wanted)
+                    plan = exchange(mesh.count(held.axes), held.size, ranges, wanted, MOST_SHIFTS)
+                    if plan is None:
+                        return None
                     found.append((operand, dim, plan))
                     tile = tile or list(operands[operand].tile)
                     tile[dim] = 1

@@ -14,7 +14,7 @@ kernel and its tables, so a layer that repeats costs a few lookups an op.
 
 Where branches part and meet again, each carries the whole demand back, which overstates it. So the
 last two sweeps are also run with the demand divided between the branches, and the cheaper outcome
-is kept.
+is kept and handed to `remake`.
 
 A contraction is divided over at least as many devices as its operands are; after that, bytes
 decide.
@@ -30,6 +30,7 @@ from .candidates import Candidates
 from .graph import FREE, Choice, Graph, Node, Tie, traffic
 from .kernel import Kernel, Strategy
 from .layout import Layout, nominal
+from .remaking import remake
 from .tables import BYTE, INDIFFERENT, WORK, Table, Tables
 
 Traversal = Literal["forward", "backward", "forward-backward", "backward-forward"]
@@ -108,7 +109,8 @@ class _Propagation:
         choice = self._decide_all(weighed)
         if (joins := self._joins()) and any(first := cost(choice)):
             other = self._decide_all(self._backward(seen, joins)[1])
-            return other if cost(other) < first else choice
+            choice = other if cost(other) < first else choice
+            remake(graph, self.nodes, choice)
         return choice
 
     def _joins(self) -> dict[int, tuple[bool, ...]]:

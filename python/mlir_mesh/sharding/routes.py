@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..errors import PartitionError
+from . import limits
 from .factors import common_factors
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, divides, nominal, tile_size
 from .moves import Move, Problem, solve
@@ -127,14 +129,21 @@ def _make_partial(source: Layout, target: Layout, fresh: Axes, permutes: bool) -
     return route(source, replicas, permutes).then(_local("mask", replicas, target))
 
 
-def _window(before: Layout, dim: int, split: Split) -> Route:
+def _window(before: Layout, dim: int, split: Split) -> Route | None:
     mesh, held = before.mesh, before.dims[dim]
     size = (held.offsets or split.offsets or (split.size,))[-1]
     ranges = Ranges.of(mesh, held, size), Ranges.of(mesh, split, size)
-    plan = exchange(mesh.count(split.axes), size, *ranges)
+    plan = exchange(mesh.count(split.axes), size, *ranges, limits.SHIFTS)
+    if plan is None:
+        return None
     across = _elements(before.with_dim(dim, Split.of(1)))
     leg = Leg("window", before, before.with_dim(dim, split), dim, exchange=plan)
     return _route(leg, [(split.axes, length * across) for far, length in plan.pieces if far])
+
+
+def _carved(source: Layout, target: Layout, dim: int, permutes: bool) -> Route:
+    whole = target.with_dim(dim, Split.of(target.dims[dim].size))
+    return route(source, whole, permutes).then(_local("carve", whole, target, dim))
 
 
 def _decorated(source: Layout, target: Layout, permutes: bool) -> Route:
@@ -151,6 +160,11 @@ def _decorated(source: Layout, target: Layout, permutes: bool) -> Route:
             return _local("crop", source, after).then(route(after, target, permutes))
         if held.offsets:
             step = _window(source, dim, wanted if alike and wanted.offsets else Split(held.factors))
+            if step is None:
+                raise PartitionError(
+                    f"the offsets of dimension {dim} on @{mesh.name} are so uneven that changing"
+                    f" them takes more than the limit of {limits.SHIFTS} shifts"
+                )
             return step.then(route(step.legs[0].after, target, permutes))
     fresh = [dim for dim in changed if target.dims[dim].offsets or any(target.dims[dim].halo)]
     if not fresh:
@@ -159,14 +173,15 @@ def _decorated(source: Layout, target: Layout, permutes: bool) -> Route:
         wanted = target.dims[dim]
         ragged = wanted.tile(mesh) == DYNAMIC and not wanted.offsets
         if ragged or not set(wanted.axes) & {*source.axes, *source.partial}:
-            whole = target.with_dim(dim, Split.of(wanted.size))
-            return route(source, whole, permutes).then(_local("carve", whole, target, dim))
+            return _carved(source, target, dim, permutes)
     for dim in fresh:
         wanted = target.dims[dim]
         bare = Split(wanted.factors)
         if wanted.offsets or max(wanted.halo) > bare.tile(mesh):
             before = target.with_dim(dim, bare)
-            return route(source, before, permutes).then(_window(before, dim, wanted))
+            if step := _window(before, dim, wanted):
+                return route(source, before, permutes).then(step)
+            return _carved(source, target, dim, permutes)
     before, transfers = target, []
     for dim in fresh:
         before = before.with_dim(dim, Split(target.dims[dim].factors))

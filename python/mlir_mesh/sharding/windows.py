@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from .layout import DYNAMIC, Mesh, Split, tile_size
@@ -61,15 +62,26 @@ class Exchange(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 10)
-def exchange(count: int, size: int, held: Ranges, wanted: Ranges) -> Exchange:
-    """One shift for each distance at which some device needs something."""
+def exchange(count: int, size: int, held: Ranges, wanted: Ranges, most: int) -> Exchange | None:
+    """One shift for each distance at which some device needs something, or None past `most`."""
     pieces: dict[int, int] = {}
-    for device in range(count):
+    for device in _telling(count, size, held, wanted, most + 2):
         start, end = wanted.at(device)
         start, end = max(start, 0), min(end, size)
         while start < end:
             holder = held.holder(start)
             stop = min(end, held.at(holder)[1])
             pieces[holder - device] = max(pieces.get(holder - device, 0), stop - start)
+            if len(pieces) > most:
+                return None
             start = stop
     return Exchange(size, held, wanted, tuple(sorted(pieces.items())))
+
+
+def _telling(count: int, size: int, held: Ranges, wanted: Ranges, reach: int) -> Iterable[int]:
+    """Where both ranges step alike, the devices far from the dimension's ends all do the same."""
+    if held.bounds or wanted.bounds or held.step != wanted.step or not held.step:
+        return range(count)
+    first = max(0, (-wanted.start - wanted.length) // wanted.step)
+    end = min(count, (size - wanted.start) // wanted.step + 1)
+    return chain(range(first, min(first + reach, end)), range(max(end - reach, first + reach), end))

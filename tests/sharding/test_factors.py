@@ -1,0 +1,38 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from mlir_mesh.sharding.factors import divide, join
+from mlir_mesh.sharding.layout import Layout, Mesh, Split
+from mlir_mesh.sharding.tiles import cut
+
+MESH = Mesh("m", (2, 3))
+PLACES = [((), ()), ((0,), ()), ((), (0,)), ((0,), (1,)), ((1,), (0,)), ((1, 0), ()), ((), (0, 1))]
+
+
+def tiles(*splits):
+    layout = Layout(MESH, splits)
+    whole = np.arange(np.prod(layout.shape)).reshape(layout.shape)
+    return [cut(whole, layout, device, MESH.shape).ravel().tolist() for device in range(6)]
+
+
+@pytest.mark.parametrize("places", PLACES, ids=str)
+def test_joining_and_dividing_again_moves_no_element(places):
+    for sizes in itertools.product([6, 12], repeat=2):
+        parts = tuple(map(Split.of, sizes, places))
+        joined = join(MESH, parts)
+        assert tiles(joined) == tiles(*parts)
+        assert tiles(*divide(MESH, joined, sizes)) == tiles(*parts)
+
+
+def test_a_factor_that_is_used_up_merges_with_the_next():
+    assert join(MESH, (Split.of(2, (0,)), Split.of(6, (1,)))) is Split.of(12, (0, 1))
+
+
+def test_padding_inside_a_dimension_has_no_split():
+    assert join(MESH, (Split.of(4), Split.of(5, (0,)))) is None
+
+
+def test_an_axis_that_straddles_two_factors_is_left_out():
+    assert divide(MESH, Split.of(12, (0, 1)), (4, 3)) == (Split.of(4, (0,)), Split.of(3))

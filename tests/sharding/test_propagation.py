@@ -1,0 +1,59 @@
+from mlir_mesh.sharding.graph import Choice, traffic
+from mlir_mesh.sharding.layout import Split
+from mlir_mesh.sharding.propagation import propagate
+from mlir_mesh.sharding.remaking import remake
+
+
+def test_megatrons_pair_of_matmuls_needs_one_all_reduce(sketch):
+    s = sketch(2)
+    hidden = s.matmul(s.argument((8, 16), []), s.argument((16, 64), [[], [0]]))
+    s.result(s.matmul(hidden, s.argument((64, 16), [[0]])), [])
+    choice = propagate(s.graph)
+    assert traffic(s.graph, choice) == 8 * 16 * 4
+    assert [each.work for each in choice.strategies[:2]] == [8 * 16 * 32] * 2
+
+
+def test_a_result_gives_its_layout_to_a_free_argument(sketch):
+    s = sketch(2)
+    x = s.argument((8, 4))
+    s.result(s.op("a b -> b a", (4, 8), x), [[0]])
+    assert propagate(s.graph).arguments[x].tile == (8, 2)
+
+
+def test_of_two_operands_that_conflict_the_smaller_moves(sketch):
+    s = sketch(2)
+    s.matmul(s.argument((64, 16), [[0]]), s.argument((16, 4), [[], [0]]))
+    assert traffic(s.graph, propagate(s.graph)) == 16 * 2 * 4
+
+
+def test_an_axis_that_a_reshape_cannot_keep_does_not_take_the_others_with_it(sketch):
+    s = sketch(2, 5)
+    x = s.argument((4, 12, 20), [[0], [1]])
+    s.op("a b c -> (a b) c", (48, 20), x, uneven="pad")
+    assert propagate(s.graph).strategies[0].results[0].tile == (24, 4)
+
+
+def test_a_value_is_made_whole_from_a_whole_operand_and_not_gathered(sketch):
+    s = sketch(2)
+    x = s.argument((8, 16), [])
+    root = s.op("a -> a", (8,), s.op("a b -> a", (8,), x))
+    s.result(s.op("a b, a -> a b", (8, 16), x, root), [])
+    choice = Choice(propagate(s.graph).strategies, s.graph.given)
+    for node, rest in ((0, (Split.of(16),)), (1, ())):
+        choice.strategies[node] = s.graph.nodes[node][0].strategy(
+            s.mesh, (Split.of(8, (0,)), *rest)
+        )
+    assert traffic(s.graph, choice) == 16
+    remake(s.graph, s.graph.nodes, choice)
+    assert traffic(s.graph, choice) == 0
+
+
+def test_a_contraction_is_not_repeated_to_spare_a_gather(sketch):
+    s = sketch(2)
+    y = s.matmul(s.argument((8, 16), []), s.argument((16, 4), []))
+    s.result(y, [])
+    choice = propagate(s.graph)
+    splits = Split.of(8, (0,)), Split.of(16), Split.of(4)
+    shared = choice.strategies[0] = s.graph.nodes[0][0].strategy(s.mesh, splits)
+    remake(s.graph, s.graph.nodes, choice)
+    assert choice.strategies[0] is shared
