@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from mlir import ir
 
@@ -12,7 +13,35 @@ from ..sharding.layout import Layout
 from ..sharding.routes import route
 from .program import ANNOTATES, RETURNS, Program
 
-_CHOSEN = "the partitioner's choice"
+_WHOLE = -1
+_Origins = dict[int, tuple[int, str]]
+"""For each mesh axis, how many ops away the annotation that placed it is, and its description.
+
+The key `_WHOLE` has the annotation that a layout follows apart from any axis.
+"""
+
+
+def _annotated(text: str, layouts: Iterable[Layout]) -> _Origins:
+    return dict.fromkeys([_WHOLE, *(axis for at in layouts for axis in _places(at))], (0, text))
+
+
+def _places(layout: Layout) -> dict[int, int]:
+    """The dimension that each axis splits, or -1 where it is partial."""
+    split = {axis: dim for dim, each in enumerate(layout.dims) for axis in each.axes}
+    return split | dict.fromkeys(layout.partial, -1)
+
+
+def _inherit(heir: _Origins, origins: _Origins, axes: Iterable[int]) -> None:
+    for axis in origins.keys() & axes:
+        further = origins[axis][0] + 1, origins[axis][1]
+        heir[axis] = min(further, heir.get(axis, further))
+
+
+def _nearest(origins: _Origins, *preferred: Iterable[int]) -> str:
+    for axes in (*preferred, [_WHOLE]):
+        if found := [origins[axis] for axis in axes if axis in origins]:
+            return min(found)[1]
+    return "the partitioner's choice"
 
 
 class Explanation:
@@ -20,8 +49,8 @@ class Explanation:
 
     def __init__(self, program: Program, choice: Choice) -> None:
         self._program, self._choice = program, choice
-        self._values: dict[int, str] = {}
-        self._nodes: list[str | None] = []
+        self._values: dict[int, _Origins] = {}
+        self._nodes: list[_Origins] = []
         self._moved: dict[int, float] = defaultdict(float)
         self._trace_forward()
         self._trace_backward()
@@ -33,46 +62,47 @@ class Explanation:
         return f"argument {number}" + (f" ({own['mesh.name'].value})" if "mesh.name" in own else "")
 
     def _trace_forward(self) -> None:
-        """An op's layouts come from the operand that it took as it was, the most split first."""
+        """An op has each axis from the operands that came with that axis where the op wants it."""
         program, graph = self._program, self._program.graph
         homes = dict(self._choice.arguments)
-        self._values = {value: self._argument(value) for value in graph.given}
+        self._values = {v: _annotated(self._argument(v), [homes[v]]) for v in graph.given}
         for (kernel, inputs, outputs), (role, op, slot, _), strategy in zip(
             graph.nodes, program.steps, self._choice.strategies
         ):
+            text = ""
             if role == ANNOTATES:
-                origin = f"the annotation at {where(program.snapshot.op(op).location)}"
+                text = f"the annotation at {where(program.snapshot.op(op).location)}"
             elif role == RETURNS and kernel.fixed:
-                origin = f"the layout asked of result {slot}"
+                text = f"the layout asked of result {slot}"
             elif not kernel.factors and any(tensor.shape for tensor in kernel.operands):
-                origin = f"{program.snapshot.op(op).name}, which takes whole values"
-            else:
-                followed = [
-                    (homes[value].dims == layout.dims, len(layout.axes), self._values[value])
-                    for value, layout in zip(inputs, strategy.operands)
-                    if value in self._values
-                ]
-                kept, _, origin = max(followed, default=(False, 0, ""))
-                origin = origin if kept else ""
-            self._nodes.append(origin or None)
+                text = f"{program.snapshot.op(op).name}, which takes whole values"
+            origins = _annotated(text, strategy.operands) if text else {}
+            for value, layout in () if text else zip(inputs, strategy.operands):
+                if value in self._values:
+                    kept = _places(homes[value]).items() & _places(layout).items()
+                    whole = [_WHOLE] * (homes[value].dims == layout.dims)
+                    _inherit(origins, self._values[value], [*dict(kept), *whole])
+            self._nodes.append(origins)
             homes.update(zip(outputs, strategy.results))
-            if origin:
-                self._values.update(dict.fromkeys(outputs, origin))
+            self._values.update(dict.fromkeys(outputs, origins))
 
     def _trace_backward(self) -> None:
         """What followed no operand followed a user."""
-        nodes, wanted = self._program.graph.nodes, dict[int, str]()
+        nodes, wanted = self._program.graph.nodes, defaultdict[int, _Origins](dict)
         for index in reversed(range(len(nodes))):
             _, inputs, outputs = nodes[index]
-            origin = self._nodes[index] or next((wanted[v] for v in outputs if v in wanted), None)
-            self._nodes[index] = origin
-            if origin:
-                wanted.update({value: origin for value in inputs if value != FREE})
+            origins = self._nodes[index]
+            for value in outputs:
+                origins |= wanted[value] | origins
+            for value, layout in zip(inputs, self._choice.strategies[index].operands):
+                if value != FREE:
+                    _inherit(wanted[value], origins, [_WHOLE, *_places(layout)])
         self._values = wanted | self._values
 
     def _notes(
-        self, before: Layout, after: Layout, source: str, node: int
+        self, before: Layout, after: Layout, value: int, node: int
     ) -> dict[str, ir.Attribute]:
+        moved = dict(_places(before).items() ^ _places(after).items())
         coarsen = self._program.graph.grid.coarsen
 
         def text(layout: Layout) -> str:
@@ -83,8 +113,8 @@ class Explanation:
         why = {
             "before": text(before),
             "after": text(after),
-            "before_from": source,
-            "after_from": self._nodes[node] or _CHOSEN,
+            "before_from": _nearest(self._values.get(value, {}), moved, before.axes),
+            "after_from": _nearest(self._nodes[node], moved, after.axes),
         }
         return {"mesh.why": ir.DictAttr.get({k: ir.StringAttr.get(v) for k, v in why.items()})}
 
@@ -94,16 +124,14 @@ class Explanation:
         kernel, inputs, _ = self._program.graph.nodes[node]
         itemsize = kernel.operands[inputs.index(value)].itemsize
         self._moved[node] += route(before, after, self._program.graph.permutes).elements * itemsize
-        return self._notes(before, after, self._values.get(value, _CHOSEN), node)
+        return self._notes(before, after, value, node)
 
     def within(self, node: int) -> dict[str, ir.Attribute]:
         """For the collectives of an op's own local form."""
         strategy = self._choice.strategies[node]
         layouts = strategy.operands + strategy.results
-        source = (
-            self._values.get(self._program.graph.nodes[node][1][0]) if strategy.operands else None
-        )
-        return self._notes(layouts[0], layouts[-1], source or _CHOSEN, node)
+        value = self._program.graph.nodes[node][1][0] if strategy.operands else FREE
+        return self._notes(layouts[0], layouts[-1], value, node)
 
     def mark_ruleless(self) -> None:
         for node in self._program.ruleless:
