@@ -1,0 +1,137 @@
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mlir import ir
+from mlir.passmanager import PassManager
+
+import mlir_mesh
+from mlir_mesh import Hardware, PartitionError, Plan, PlanError
+
+LLAMA = Path(__file__).parents[2] / "examples/llama"
+MLP = """
+func.func @main(%x: tensor<16x32xf32>, %u: tensor<32x64xf32>, %d: tensor<64x32xf32>) -> tensor<16x32xf32> {
+  %z1 = arith.constant dense<0.0> : tensor<16x64xf32>
+  %z2 = arith.constant dense<0.0> : tensor<16x32xf32>
+  %h = linalg.matmul ins(%x, %u : tensor<16x32xf32>, tensor<32x64xf32>) outs(%z1 : tensor<16x64xf32>) -> tensor<16x64xf32>
+  %t = math.tanh %h : tensor<16x64xf32>
+  %y = linalg.matmul ins(%t, %d : tensor<16x64xf32>, tensor<64x32xf32>) outs(%z2 : tensor<16x32xf32>) -> tensor<16x32xf32>
+  return %y : tensor<16x32xf32>
+}"""
+X, U, D = (
+    np.random.default_rng(0).standard_normal(shape, np.float32)
+    for shape in [(16, 32), (32, 64), (64, 32)]
+)
+FREE = Plan((2, 2), {"*": None})
+pytestmark = pytest.mark.usefixtures("context")
+
+
+def searched(plan=FREE, text=MLP, **options):
+    module = ir.Module.parse(text)
+    found = mlir_mesh.partition(module, plan, search=True, **options)
+    return module, found, mlir_mesh.cost(module)
+
+
+def assert_right(module):
+    np.testing.assert_allclose(mlir_mesh.run(module, X, U, D)[0], np.tanh(X @ U) @ D, atol=1e-4)
+
+
+@pytest.mark.parametrize("memory", [None, 14_000, 8_000])
+def test_the_work_is_shared_within_the_budget(memory):
+    module, found, cost = searched(memory=memory)
+    assert (cost.work, found.gap) == (2 * 16 * 32 * 64 // 4, 0)
+    assert cost.peak_memory <= memory if memory else cost.bytes == 0
+    assert_right(module)
+
+
+@pytest.mark.parametrize("memory", [14_000, 10_500])
+def test_no_written_plan_within_the_budget_moves_less(memory):
+    _, _, best = searched(memory=memory)
+    places = [[], [[0]], [[], [1]], [[1]], [[0, 1]], [[], [0, 1]]]
+    rivals = []
+    for shardings in itertools.product(places, repeat=3):
+        module = ir.Module.parse(MLP)
+        mlir_mesh.partition(module, Plan((2, 2), dict(enumerate(shardings))))
+        rivals.append(mlir_mesh.cost(module))
+    fitting = [each for each in rivals if each.peak_memory <= memory and each.work == best.work]
+    assert 0 < best.bytes <= min(each.bytes for each in fitting)
+
+
+@pytest.mark.parametrize("name", ["dp_tp", "fsdp"])
+def test_the_predicted_bytes_are_those_that_the_simulator_counts(name):
+    plan, text = Plan.load(LLAMA / "plans.json", name), (LLAMA / "model.mlir").read_text()
+    module, found, _ = searched(plan, text)
+    data, program = np.load(LLAMA / "data.npz"), mlir_mesh.Program(module)
+    (logits,) = program(*[data[f"arg{index}"] for index in range(len(plan.arg_names))])
+    np.testing.assert_allclose(logits, data["out0"], atol=1e-4)
+
+    propagated = ir.Module.parse(text)
+    mlir_mesh.partition(propagated, plan)
+    assert 0 < found.bytes == program.received <= mlir_mesh.cost(propagated).bytes
+
+
+def test_what_a_plan_lists_is_kept():
+    module, _, cost = searched(Plan((2, 2), {1: [[1], [0]], "*": None}, {0: []}))
+    assert (cost.arguments["arg1"].tile, cost.results["out0"].tile) == ((16, 32), (16, 32))
+    assert_right(module)
+
+
+def test_the_answer_is_the_same_in_every_process(run_python, monkeypatch):
+    script = f"""
+        import mlir_mesh
+        from mlir import ir
+        module = ir.Module.parse({MLP!r}, ir.Context())
+        mlir_mesh.partition(module, mlir_mesh.Plan((2, 2), {{"*": None}}), search=True, memory=14000)
+        print(module)"""
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        assert run_python(script).strip() == str(searched(memory=14_000)[0]).strip()
+
+
+def test_a_budget_that_cannot_be_met_says_what_can():
+    module = ir.Module.parse(MLP)
+    before = str(module)
+    with pytest.raises(PartitionError, match=r"(?s)1,000 bytes.*2,048 bytes: tensor<") as error:
+        mlir_mesh.partition(module, FREE, search=True, memory=1000)
+    assert str(module) == before
+    needed = int(re.search(r"need ([\d,]+)", str(error.value))[1].replace(",", ""))
+    assert searched(memory=needed)[2].peak_memory == needed
+    with pytest.raises(PartitionError):
+        searched(memory=needed - 1)
+
+
+@pytest.mark.parametrize("fast", [0, 1])
+def test_traffic_lands_on_the_fast_axis(fast):
+    bandwidth = [1e9, 1e9]
+    bandwidth[fast] = 1e11
+    _, _, cost = searched(memory=14_000, hardware=Hardware(bandwidth))
+    assert list(cost.by_axes) == [(fast,)]
+
+
+def test_with_a_compute_rate_work_is_repeated_where_that_is_quicker():
+    whole = Plan((2, 2), {}, {0: []})
+    assert searched(whole, hardware=Hardware(1e3, flops=1e15))[2].bytes == 0
+    assert searched(whole, hardware=Hardware(1e15, flops=1e3))[2].work == 2 * 16 * 32 * 64 // 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"memory": 0}, "memory must be a positive number"),
+        ({"time_limit": "soon"}, "time_limit must be a positive number"),
+        ({"hardware": Hardware([1, 2, 3])}, "bandwidth has 3 values, but the mesh has 2 axes"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(PlanError, match=message):
+        searched(**options)
+
+
+def test_the_pass_annotates_for_spmdization():
+    module = ir.Module.parse(MLP)
+    passes = "mesh-sharding-search{mesh=2x2 memory=14000},func.func(mesh-spmdization{record})"
+    PassManager.parse(f"builtin.module({passes})").run(module.operation)
+    assert mlir_mesh.cost(module).bytes == searched(memory=14_000)[2].bytes
+    assert_right(module)

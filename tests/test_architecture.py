@@ -1,0 +1,50 @@
+"""The packages import one way, as docs/architecture.md says."""
+
+import ast
+import re
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parents[1] / "python"
+MODULES = sorted(SOURCE.glob("mlir_mesh/**/*.py"))
+ORDER = ["errors", "files", "decompositions", "pytorch"]
+ORDER += ["sharding", "dialect", "rules", "passes", "runtime", "report", "cli"]
+
+
+def imports(path):
+    package = ".".join(path.relative_to(SOURCE).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def modules_of(part):
+    return [path for path in MODULES if Path(path.relative_to(SOURCE).parts[1]).stem == part]
+
+
+def test_every_part_has_a_place_in_the_order():
+    parts = {Path(path.relative_to(SOURCE).parts[1]).stem for path in MODULES}
+    assert parts == {"__init__", *ORDER}
+
+
+@pytest.mark.parametrize("part", ORDER[:-1])
+def test_a_part_imports_only_those_before_it(part):
+    allowed = ORDER[: ORDER.index(part) + 1]
+    for path in modules_of(part):
+        for name in imports(path):
+            package, _, rest = name.partition(".")
+            assert package != "mlir_mesh" or rest.split(".")[0] in allowed, f"{path}: {name}"
+
+
+def test_the_sharding_logic_knows_no_mlir():
+    assert "mlir" not in {n.split(".")[0] for path in modules_of("sharding") for n in imports(path)}
+
+
+def test_one_module_talks_to_the_shim():
+    users = [path.name for path in MODULES if re.search(r"\b_shim\b", path.read_text())]
+    assert users == ["native.py"]
