@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 
 from mlir import ir
 
 from ..dialect.attributes import defining_op, read_constant, read_shape
+from ..rules.reading import item_bytes
 from ..sharding.layout import DYNAMIC, Shape, product
 
 _SHAPED_LIKE_OPERAND = {"tensor.cast": 0, "tensor.insert_slice": 1, "mesh.all_reduce": 0}
-
-
-def element_bytes(element: ir.Type) -> int:
-    if isinstance(element, ir.ComplexType):
-        return 2 * element_bytes(element.element_type)
-    return math.ceil(getattr(element, "width", 64) / 8)
 
 
 class Sizes:
@@ -54,7 +48,7 @@ class Sizes:
         if size is None:
             size = 0
             if isinstance(type_, ir.RankedTensorType | ir.UnrankedTensorType):
-                size = product([*self.shape(value), element_bytes(type_.element_type)])
+                size = product([*self.shape(value), item_bytes(type_.element_type)])
                 if not type_.has_static_shape:
                     return size
             self._by_type[type_] = size

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from mlir import ir
 
 from ..dialect.attributes import read_axes, read_constant
-from ..passes.sizes import Sizes, element_bytes
+from ..passes.sizes import Sizes
+from ..rules.reading import item_bytes
 from ..sharding.layout import DYNAMIC, Axes, Mesh, nominal, product
 
 _SHARE: dict[str, Callable[[int], float]] = {
@@ -62,7 +63,7 @@ def _halo_bytes(op: ir.Operation, sizes: Sizes) -> int | None:
         if before is None or after is None or face == DYNAMIC:
             return None
         total += face * (before + after)
-    return total * element_bytes(tensor.type.element_type)
+    return total * item_bytes(tensor.type.element_type)
 
 
 def base_axes(mesh: Mesh, axes: Axes, base: Mesh) -> Axes:

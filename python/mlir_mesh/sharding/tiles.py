@@ -120,12 +120,17 @@ def _factored(array: Array, shape: Sequence[int]) -> Array:
     return array.reshape([size for size in shape if size != 1])
 
 
+def _part(array: Array, slices: Sequence[slice]) -> Array:
+    """A view, even at rank 0, where indexing would give a scalar."""
+    return array[tuple(slices)] if slices else array
+
+
 def _window(array: Array, shape: Sequence[int], slices: Sequence[slice]) -> Array:
     """A view of part of `array`, seen as `shape`. It has no dimension of size 1."""
     if any(part.start >= part.stop for part in slices):
         return np.empty(0, array.dtype)
     kept = [part for size, part in zip(shape, slices) if size != 1]
-    return _factored(array, shape)[(*kept, ...)].squeeze()
+    return _part(_factored(array, shape), kept).squeeze()
 
 
 def tile_shape(shape: Shape, layout: Layout, device: int, sizes: Shape) -> Shape:
@@ -209,7 +214,7 @@ def _own(tile: Array, device: int, layout: Layout, dims: list[list[_Block]]) -> 
             f"device {device} holds a tile of shape {tile.shape}, "
             f"where the layout {layout} gives it {expected}"
         )
-    tile = tile[(*[slice(before, before + n) for n, (before, _) in zip(lengths, halos)], ...)]
+    tile = _part(tile, [slice(before, before + n) for n, (before, _) in zip(lengths, halos)])
     blocks = [block for dim in dims for block in dim]
     return _window(tile, [b.length for b in blocks], [b.in_tile() for b in blocks])
 
