@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from ..dialect.native import producer
 from .affine import Access, accesses
 from .body import Body
-from .emit.tensors import shape_of
-from .reading import constant, integer, is_tensor
+from .emit.tensors import element_of, shape_of
+from .reading import constant, integer, is_tensor, resource_bytes
 
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui")
 _NEUTRALS = {"arith.addi": 0, "arith.muli": 1}
@@ -57,6 +59,8 @@ def _counted_dim(tensor: ir.Value, steps: int) -> int | None:
     op = producer(tensor)
     if op is None or steps > _MOST_STEPS or not is_tensor(tensor):
         return None
+    if op.name == "arith.constant":
+        return _constant_counted_dim(op)
     if op.name == "mesh.shard":
         return _counted_dim(op.operands[0], steps + 1)
     if op.name in ("tensor.expand_shape", "tensor.collapse_shape"):
@@ -78,3 +82,24 @@ def _counted_dim(tensor: ir.Value, steps: int) -> int | None:
     body = Body(op)
     loop = counted_loop(op, body, maps, body.yields[0], steps)
     return None if loop is None else written.index(loop)
+
+
+def _constant_counted_dim(op: ir.Operation) -> int | None:
+    """Exporters fold an iota into a constant where it is small."""
+    import numpy as np
+
+    value, shape, element = op.attributes["value"], shape_of(op.result), element_of(op.result)
+    width = getattr(element, "width", 64)
+    if width not in (32, 64) or isinstance(element, ir.FloatType):
+        return None
+    if isinstance(value, ir.DenseIntElementsAttr):
+        numbers = np.array([] if value.is_splat else value)
+    else:
+        data = resource_bytes(op) or b""
+        numbers = np.frombuffer(data, f"<i{width // 8}", len(data) * 8 // width)
+    if not numbers.size or numbers.size != math.prod(shape):
+        return None
+    for dim, counter in enumerate(np.indices(shape, sparse=True)):
+        if (numbers.reshape(shape) == counter).all():
+            return dim
+    return None

@@ -49,10 +49,15 @@ def _dims(indices: list[Access], sizes: list[int], factors: list[Factor], writte
             dims.append((access.loop,))
             continue
         strides = dict(access.strides)
-        sliding = [loop for loop in strides if factors[loop].role == "parallel"]
+        # The loop that covers most of the dimension slides: in a filter's gradient, a reduced one.
+        sliding = {
+            loop: stride * sizes[loop] * (2 if factors[loop].role == "parallel" else 1)
+            for loop, stride in strides.items()
+            if factors[loop].role != "whole"
+        }
         forward = all(stride > 0 and sizes[loop] > 0 for loop, stride in strides.items())
         if sliding and access.linear and forward and access.offset >= 0 and not written:
-            main = max(sliding, key=sizes.__getitem__)
+            main = max(sliding, key=sliding.__getitem__)
             stride = strides.pop(main)
             reach = sum(step * (sizes[loop] - 1) for loop, step in strides.items())
             dims.append(Window(main, stride, 0, access.offset + reach + 1))

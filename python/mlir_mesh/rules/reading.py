@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from mlir import ir
@@ -54,6 +55,16 @@ def constant(value: ir.Value) -> float | None:
             number: float = attribute.value
             return number
     return None
+
+
+def resource_bytes(op: ir.Operation) -> bytes | None:
+    """The contents of a constant's `dense_resource`, to which only the printer gives access."""
+    value = op.attributes["value"]
+    if isinstance(value, ir.DenseElementsAttr) or not str(value).startswith("dense_resource"):
+        return None
+    # The first four bytes are the alignment.
+    blob = re.search(r'"0x[0-9A-F]{8}([0-9A-F]*)"', op.clone(False).get_asm())
+    return bytes.fromhex(blob[1]) if blob else None
 
 
 def integer(op: ir.Operation, name: str) -> int:

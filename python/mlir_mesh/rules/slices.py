@@ -128,28 +128,43 @@ def _local_insert(site: Site) -> list[ir.Value]:
     sizes = dict(zip(kept, build.dims(piece)))
     rank = len(box.sizes)
     piece = build.expand(piece, _groups(kept, rank), [sizes.get(dim, 1) for dim in range(rank)])
-    places = {
-        dim: (build.sub(box.offsets[dim], site.span(dim)[0]), 0, box.sizes[dim])
-        for dim in range(rank)
-        if site.axes(dim) and (dim,) not in site.kernel.rule.operands[0]
-    }
+    described = dict(zip(kept, site.kernel.rule.operands[0]))
+    places: dict[int, tuple[Index, Index, Index]] = {}
+    for dim in range(rank):
+        if site.axes(dim) and described.get(dim) != (dim,):
+            at = build.sub(box.offsets[dim], site.span(dim)[0])
+            if isinstance(described.get(dim), Window):
+                places[dim] = 0, at, build.add(at, box.sizes[dim])
+            else:
+                places[dim] = at, 0, box.sizes[dim]
     return [build.overlay(piece, tile, places, box.offsets, box.strides)]
 
 
 @builtin("tensor.insert_slice")
 def insert_slice(op: ir.Operation) -> Rule:
-    """Along a dimension that the piece does not fill, each device takes its part of all of it."""
+    """A piece that takes most of a dimension is split too. Each device has all of any other."""
     piece, into, box = op.operands[0], op.operands[1], _box(op, 2)
     kept = _kept(box, shape_of(piece))
     filled = [dim for dim in kept if _covers(box, dim, into)]
     factors = tuple(
-        Factor(plain=dim not in filled) if _is(stride, 1) else WHOLE
+        Factor(plain=dim not in filled)
+        if (stride > 0 if isinstance(stride, int) else _is(stride, 1))
+        else WHOLE
         for dim, stride in enumerate(box.strides)
     )
+
+    def describe(dim: int) -> tuple[int, ...] | Window:
+        offset, size, stride = (entries[dim] for entries in box)
+        if dim in filled:
+            return (dim,)
+        known = isinstance(offset, int) and isinstance(size, int) and _is(stride, 1)
+        most = known and 0 < shape_of(into)[dim] < 2 * size
+        return Window(dim, offset=-offset) if most else ()
+
     dims = identity(len(factors))
     return Rule(
         factors,
-        (tuple((dim,) if dim in filled else () for dim in kept), dims),
+        (tuple(map(describe, kept)), dims),
         (dims,),
         linear=(Linear(ANY_REDUCTION, (0, 1)),),
         local=_local_insert,

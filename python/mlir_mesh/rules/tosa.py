@@ -24,8 +24,9 @@ _ARITY = {
     **{f"tosa.{name}": 1 for name in _UNARY},
     **{f"tosa.{name}": 2 for name in _BINARY},
     "tosa.select": 3,
+    "tosa.table": 1,
 }
-"""How many operands are mapped. Any others are zero points and shifts."""
+"""How many operands are mapped. Any others are zero points, shifts and tables."""
 _SUMS: dict[str, list[tuple[int, ...]]] = {
     "tosa.add": [(0, 1)],
     "tosa.sub": [(0, 1)],
@@ -70,6 +71,20 @@ def elementwise(op: ir.Operation) -> Rule:
     linear = tuple(Linear("sum", group) for group in _SUMS.get(op.name, ()) if is_float(op))
     dims = identity(len(result))
     return Rule(tuple(factors), with_scalars(op, *operands), (dims,), linear=linear)
+
+
+@builtin("tosa.rescale")
+def rescale(op: ir.Operation) -> Rule:
+    dims = identity(len(shape_of(op.result)))
+    scales = [dims[-1:]] * 2 if ir.BoolAttr(op.attributes["per_channel"]).value else []
+    factors = (Factor(static=True),) * len(dims)
+    return Rule(factors, with_scalars(op, dims, *scales), (dims,))
+
+
+@builtin("tosa.resize")
+def resize(op: ir.Operation) -> Rule:
+    dims = ((0,), (), (), (1,))
+    return Rule((Factor(static=True),) * 2, (dims,), (dims,))
 
 
 @builtin("tosa.matmul")

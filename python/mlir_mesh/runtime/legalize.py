@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from mlir import ir
 from mlir.dialects import arith, builtin, math, memref, tensor
 from mlir.dialects.transform import interpreter
 
+from ..rules.reading import resource_bytes
 from .editing import Ops, before, elementwise, mixed, replace, run_passes, uses
 
 _LARGE = 4096
@@ -72,15 +71,12 @@ def _fill_if_large(constant: ir.Operation) -> None:
 
 
 def _inline_boolean_resource(constant: ir.Operation) -> None:
-    """LLVM cannot take a resource of i1, and only the printer gives access to its bytes."""
-    value, type_ = constant.attributes["value"], constant.result.type
+    """LLVM cannot take a resource of i1."""
+    type_ = constant.result.type
     booleans = isinstance(type_, ir.RankedTensorType) and str(type_.element_type) == "i1"
-    if booleans and not isinstance(value, ir.DenseElementsAttr):
-        alone = constant.clone(False)
-        # The first four bytes are the alignment.
-        if blob := re.search(r'"0x[0-9A-F]{8}([0-9A-F]*)"', alone.get_asm()):
-            bits = [ir.BoolAttr.get(bool(byte)) for byte in bytes.fromhex(blob[1])]
-            constant.attributes["value"] = ir.DenseElementsAttr.get(bits, type=type_)
+    if booleans and (data := resource_bytes(constant)):
+        bits = [ir.BoolAttr.get(bool(byte)) for byte in data]
+        constant.attributes["value"] = ir.DenseElementsAttr.get(bits, type=type_)
 
 
 def keep_rank_in_slices(ops: Ops) -> None:

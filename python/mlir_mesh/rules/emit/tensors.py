@@ -151,16 +151,21 @@ class Tensors(Indices):
         """Inserts a piece that may stick out, or miss.
 
         In each dimension of `places`, `(at, low, high)` puts position 0 of the piece at `at`, and
-        takes only its positions from `low` to `high`. The others follow `offsets` and `strides`.
+        takes only its positions from `low` to `high`. The others follow `offsets`. A stride there
+        is positive and static, or else 1.
         """
         starts = list(offsets or [0] * len(shape_of(piece)))
         ranges = {}
         for dim, (at, low, high) in places.items():
             length, room = self.dim(piece, dim), self.dim(into, dim)
-            first = self.clamp(self.greatest(low, self.sub(0, at)), 0, length)
-            last = self.clamp(self.least(high, self.sub(room, at)), first, length)
+            step = strides[dim] if strides and isinstance(strides[dim], int) else 1
+            ends = [self.sub(0, at), self.sub(room, at)]
+            if step != 1:
+                ends = [self.ceildiv(self.greatest(end, 0), step) for end in ends]
+            first = self.clamp(self.greatest(low, ends[0]), 0, length)
+            last = self.clamp(self.least(high, ends[1]), first, length)
             ranges[dim] = first, self.sub(last, first)
-            starts[dim] = self.clamp(self.add(at, first), 0, room)
+            starts[dim] = self.clamp(self.add(at, self.mul(first, step)), 0, room)
         return self.insert(self.cut(piece, ranges), into, starts, strides)
 
     def _grouping(self, groups: Sequence[int]) -> ir.Attribute:
