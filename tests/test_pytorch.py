@@ -64,6 +64,75 @@ def test_running_sums_and_fused_attention_keep_their_values():
         np.testing.assert_allclose(got, wanted.numpy(), atol=1e-5, strict=True)
 
 
+def assert_matches(model, inputs, plan):
+    module, arrays = mlir_mesh.from_torch(model, *inputs)
+    mlir_mesh.partition(module, plan, strict=True)
+    for got, wanted in zip(mlir_mesh.run(module, *arrays), model(*inputs), strict=True):
+        np.testing.assert_allclose(got, wanted.detach().numpy(), atol=1e-5, strict=True)
+    return mlir_mesh.cost(module)
+
+
+def sorts(x):
+    descending = x.sort(dim=1, descending=True, stable=True)
+    return *descending, *x.sort(stable=True), x.topk(2)[0], x.topk(3, 1, largest=False)[0]
+
+
+def test_sorts_keep_ties_in_order_and_nans_last_and_split_by_batch():
+    x = torch.linspace(0, 40, 48).sin().mul(2).round().view(2, 4, 6)
+    x[0, 1, 2] = x[0, 1, 4] = torch.nan
+    x[1, 2] = -torch.inf
+    assert assert_matches(Applies(sorts), [x], mlir_mesh.Plan(2, {"x": [0]})).bytes == 0
+
+
+def scatters(x):
+    index = torch.tensor([[[3, 0, 5], [1, 2, 0]]])
+    rows, columns = torch.tensor([1, -1, 0]), torch.tensor([2, 5, 2])
+    counts = (x * 4).long()
+    return (
+        x.scatter(2, index, -x),
+        x.scatter(2, index, 7.0),
+        x.scatter_add(1, index % 2, x),
+        x.index_add(2, columns, x[..., :3]),
+        counts.index_add(2, columns, counts[..., :3]),
+        torch.ops.aten.index_put(x, [None, rows, columns], x[:, 0, :3]),
+        torch.ops.aten.index_put(x, [rows, None, columns], x[0, :3, :4], True),
+        x.index_put([x[..., 0] > 0], torch.tensor(2.0)),
+    )
+
+
+def test_scatters_keep_their_values():
+    x = torch.linspace(0, 40, 48).sin().view(2, 4, 6)
+    assert_matches(Applies(scatters), [x], mlir_mesh.Plan((2, 3), {"x": [0, 1]}))
+
+
+class Step(torch.nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.model = torch.nn.Sequential(*layers)
+
+    def forward(self, x, labels):
+        def loss(weights):
+            logits = torch.func.functional_call(self.model, weights, (x,))
+            return torch.nn.functional.cross_entropy(logits, labels)
+
+        return list(torch.func.grad(loss)(dict(self.model.named_parameters())).values())
+
+
+def test_a_data_parallel_training_step_only_sums():
+    torch.manual_seed(0)
+    nn = torch.nn
+    pool = nn.MaxPool2d(3, 2, 1)
+    step = Step(nn.Embedding(9, 6), nn.Conv2d(2, 3, 1), pool, nn.Flatten(), nn.Linear(27, 4))
+    inputs = [torch.randint(9, (32, 2, 5)), torch.randint(4, (32,))]
+    spent = assert_matches(step, inputs, mlir_mesh.Plan(2, {"x": [0], "labels": [0]}))
+    assert list(spent.by_kind) == ["all_reduce"]
+
+
+def test_group_normalization_moves_nothing_when_split_by_batch():
+    model = torch.nn.Sequential(torch.nn.GroupNorm(2, 4), Applies(lambda x: (x,)))
+    assert assert_matches(model, [torch.randn(4, 4, 3)], mlir_mesh.Plan(2, {0: [0]})).bytes == 0
+
+
 def test_collectives_point_at_the_models_own_source():
     module, _ = mlir_mesh.from_torch(Tied(), torch.ones(4, 8), {"noise": 0})
     mlir_mesh.partition(module, mlir_mesh.Plan(2, {"*.weight": [None, 0]}))
@@ -84,7 +153,7 @@ def test_a_model_on_the_meta_device_needs_no_memory():
         (torch.nn.BatchNorm1d(8), [torch.ones(4, 8)], r"in place.*model\.eval\(\)"),
         (torch.nn.Linear(3, 3), [torch.ones(4, 8)], "cannot export Linear"),
         (torch.nn.Linear(3, 3), [], "missing a required argument: 'input'"),
-        (Applies(torch.sort), [torch.ones(4)], "tm_tensor.sort, which stock MLIR lacks"),
+        (Applies(lambda x: x.cumprod(0)), [torch.ones(4)], "tm_tensor.scan, which stock MLIR"),
         (torch.relu, [torch.ones(4)], "takes a torch.nn.Module"),
     ],
 )

@@ -80,19 +80,32 @@ def _functional(
 
 def _lower(function: Callable[..., list[torch.Tensor]], tensors: list[torch.Tensor]) -> str:
     import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch_mlir import fx
     from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-    class Stateless(torch.nn.Module):
-        def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-            return function(*tensors)
+    from .decompositions import DECOMPOSITIONS
 
-    decompositions = {**get_decomposition_table(), torch.ops.aten.cumsum.default: _cumsum}
+    def export(traced: Callable[..., list[torch.Tensor]]) -> Any:
+        class Stateless(torch.nn.Module):
+            def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+                return traced(*tensors)
+
+        program = torch.export.export(Stateless(), tuple(tensors))
+        return program.run_decompositions({**get_decomposition_table(), **DECOMPOSITIONS})
+
     # The fused attention kernels give their results strides that do not survive decomposition.
     with sdpa_kernel(SDPBackend.MATH):
-        program = torch.export.export(Stateless(), tuple(tensors))
-        program = program.run_decompositions(decompositions)
+        try:
+            program = export(function)
+        except Exception as error:
+            # Export cannot see through torch.func.grad, but it can take a trace of what that does.
+            try:
+                trace = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)
+                program = export(trace(*tensors))
+            except Exception:
+                raise error from None
     if program.graph_signature.user_inputs_to_mutate:
         raise MeshError(
             "the model changes an input or a buffer in place; if it has batch normalization, "
@@ -107,16 +120,6 @@ def _lower(function: Callable[..., list[torch.Tensor]], tensors: list[torch.Tens
         node.stack_trace = next(_own_frames(node.stack_trace or "", Path(torch.__file__)), "")
     lowered = fx.export_and_import(program, output_type="linalg-on-tensors", decomposition_table={})
     return str(lowered.operation.get_asm(enable_debug_info=True))
-
-
-def _cumsum(x: torch.Tensor, dim: int, *, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """A masked sum. torch-mlir would use a scan of its own dialect, which stock MLIR lacks."""
-    import torch
-
-    rows = x.reshape(x.shape or (1,)).movedim(dim, -1)
-    index = torch.arange(rows.shape[-1], device=x.device)
-    terms = torch.where(index <= index[:, None], rows[..., None, :], rows.new_zeros(()))
-    return terms.sum(-1, dtype=dtype).movedim(-1, dim).reshape(x.shape)
 
 
 def _own_frames(trace: str, torch_file: Path) -> Iterator[str]:
