@@ -57,3 +57,9 @@ def test_very_uneven_offsets_are_carved_from_the_whole_and_not_taken_apart():
     assert kinds(route(even, uneven)) == ["all_gather"]
     with pytest.raises(PartitionError, match="more than the limit of 512 shifts"):
         route(uneven, even)
+
+
+def test_ranges_that_a_reshape_left_out_of_line_are_shifted_and_not_gathered():
+    mesh = Mesh("m", (5,))
+    rows = Layout(mesh, (Split(((6, (0,)), (10, ()))),))
+    assert route(rows, layout([0], mesh=mesh, shape=(60,))).elements < 4 * 20

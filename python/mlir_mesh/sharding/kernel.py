@@ -10,13 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from .factors import join
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, divides, nominal, tile_size
 from .rule import ANY_REDUCTION, Dims, Factor, Linear, Rule, Window, identity
-from .windows import Exchange, Ranges, exchange
+from .windows import MOST_SHIFTS, Exchange, Ranges, exchange
 
 if TYPE_CHECKING:
     from .candidates import Candidates
-
-MOST_SHIFTS = 8
-"""A window that needs more shifts is not offered, so that the IR does not grow with the mesh."""
 
 
 class Tensor(NamedTuple):

@@ -17,7 +17,7 @@ from . import limits
 from .factors import common_factors
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, divides, nominal, tile_size
 from .moves import Move, Problem, solve
-from .windows import Exchange, Ranges, exchange
+from .windows import MOST_SHIFTS, Exchange, Ranges, exchange
 
 _PRIMES = tuple(n for n in range(2, 100) if all(n % k for k in range(2, n)))
 """Sizes to plan the axes of a dynamic mesh with, so that no two are taken to be equal."""
@@ -129,11 +129,11 @@ def _make_partial(source: Layout, target: Layout, fresh: Axes, permutes: bool) -
     return route(source, replicas, permutes).then(_local("mask", replicas, target))
 
 
-def _window(before: Layout, dim: int, split: Split) -> Route | None:
+def _window(before: Layout, dim: int, split: Split, most: int = limits.SHIFTS) -> Route | None:
     mesh, held = before.mesh, before.dims[dim]
     size = (held.offsets or split.offsets or (split.size,))[-1]
     ranges = Ranges.of(mesh, held, size), Ranges.of(mesh, split, size)
-    plan = exchange(mesh.count(split.axes), size, *ranges, limits.SHIFTS)
+    plan = exchange(mesh.count(split.axes), size, *ranges, most)
     if plan is None:
         return None
     across = _elements(before.with_dim(dim, Split.of(1)))
@@ -229,15 +229,23 @@ def _undecorated(source: Layout, target: Layout, permutes: bool) -> Route:
         before += pair[0]
         after += pair[1]
     if clashes:
-        return _best(
-            route(source, stop, permutes).then(route(stop, target, permutes))
-            for stop in _stopovers(source, target, clashes)
-        )
+        firsts = [route(source, stop, permutes) for stop in _stopovers(source, target, clashes)]
+        dim = clashes[0]
+        if _realignable(mesh, source.dims[dim], target.dims[dim], permutes):
+            firsts += filter(None, [_window(source, dim, target.dims[dim], MOST_SHIFTS)])
+        return _best(first.then(route(first.legs[-1].after, target, permutes)) for first in firsts)
     start = Layout(mesh, tuple(before), source.partial, source.kind)
     end = Layout(mesh, tuple(after), target.partial, target.kind)
     transfers, moves = _plan_moves(start, end, permutes)
     leg = Leg("moves", source, target, moves=Moves(tuple(groups), start, end, moves))
     return _route(leg, transfers)
+
+
+def _realignable(mesh: Mesh, held: Split, wanted: Split, permutes: bool) -> bool:
+    """Whether the same devices hold ranges in both, of other lengths, as after a reshape."""
+    ranges = all(split.factors[0][1] == held.axes == split.axes for split in (held, wanted))
+    static = DYNAMIC not in (held.tile(mesh), wanted.tile(mesh))
+    return ranges and static and (permutes or len(held.axes) == 1)
 
 
 def _stopovers(source: Layout, target: Layout, clashes: list[int]) -> Iterator[Layout]:

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from .layout import DYNAMIC, Mesh, Split, tile_size
 
+MOST_SHIFTS = 8
+"""Where there is another way, no more are used, so that the IR does not grow with the mesh."""
+
 
 class Ranges(NamedTuple):
     """A range of positions for each device of a group.
@@ -25,9 +28,11 @@ class Ranges(NamedTuple):
 
     @staticmethod
     def of(mesh: Mesh, split: Split, size: int) -> Ranges:
-        """What the tiles of a split with one factor cover, given the dimension's real size."""
+        """What the tiles of a split cover, if only its first factor is cut, given the dimension's real size."""
         count = mesh.count(split.axes)
         tile, bounds = tile_size(size, count), split.offsets
+        if len(split.factors) > 1:
+            tile = split.tile(mesh)
         if not bounds and split.size == DYNAMIC:
             bounds = tuple(min(index * tile, size) for index in range(count + 1))
         if bounds:
