@@ -230,29 +230,64 @@ bool holds(nb::handle handle, const std::string &name) {
   return findFirst(root, [&](Operation &op) { return op.getName() == wanted; });
 }
 
-/// Skips the ops that cannot name a function, since building their attributes is slow.
-nb::list references(nb::handle handle, nb::handle target) {
-  Operation *root = toOperation(handle);
-  StringAttr wanted = target.is_none() ? nullptr : SymbolTable::getSymbolName(toOperation(target));
-  Dialect *mesh = root->getContext()->getLoadedDialect("mesh");
+/// Finds the ops that name a symbol. A pass on each function of a module runs this over the whole
+/// module, so it builds the attributes of few ops, and asks about each kind of op once.
+class References {
+public:
+  References(StringAttr wanted, size_t most) : wanted(wanted), room(most) {}
   nb::list found;
-  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (op != root && op->hasTrait<OpTrait::SymbolTable>())
-      return WalkResult::skip();
-    if (op->isRegistered() && (op->getDialect() == mesh || !isa<SymbolUserOpInterface>(op)))
-      return WalkResult::advance();
-    auto note = [&](SymbolRefAttr symbol) {
-      if (!wanted || symbol.getRootReference() == wanted)
-        found.append(nb::make_tuple(toPython(op), toPython(Attribute(symbol.getRootReference()))));
-      return WalkResult::skip();
-    };
+
+  void inside(Operation *parent) {
+    for (Region &region : parent->getRegions())
+      for (Block &block : region)
+        for (auto op = block.begin(); room && op != block.end(); ++op)
+          visit(&*op, /*isRoot=*/false);
+  }
+
+  void visit(Operation *op, bool isRoot) {
+    auto [entry, added] = kinds.try_emplace(op->getName());
+    Kind kind = added ? entry->second = kindOf(op) : entry->second;
+    if (kind == Kind::Call)
+      note(op, op->getAttrOfType<SymbolRefAttr>("callee"));
+    else if (kind == Kind::User)
+      op->getAttrDictionary().walk<WalkOrder::PreOrder>([&](SymbolRefAttr symbol) {
+        note(op, symbol);
+        return WalkResult::skip();
+      });
+    if (op->getNumRegions() && (isRoot || kind != Kind::Table))
+      inside(op);
+  }
+
+private:
+  enum class Kind { Plain, Call, User, Table };
+
+  static Kind kindOf(Operation *op) {
+    if (op->hasTrait<OpTrait::SymbolTable>())
+      return Kind::Table;
     if (op->getName().getStringRef() == "func.call")
-      note(cast<SymbolRefAttr>(*op->getInherentAttr("callee")));
-    else
-      op->getAttrDictionary().walk<WalkOrder::PreOrder>(note);
-    return WalkResult::advance();
-  });
-  return found;
+      return Kind::Call;
+    bool names = isa<SymbolUserOpInterface>(op) && op->getName().getDialectNamespace() != "mesh";
+    return names || !op->isRegistered() ? Kind::User : Kind::Plain;
+  }
+
+  void note(Operation *op, SymbolRefAttr symbol) {
+    StringAttr name = symbol ? symbol.getRootReference() : nullptr;
+    if (!room || !name || (wanted && name != wanted))
+      return;
+    found.append(nb::make_tuple(toPython(op), toPython(Attribute(name))));
+    --room;
+  }
+
+  StringAttr wanted;
+  size_t room;
+  llvm::SmallDenseMap<OperationName, Kind, 32> kinds;
+};
+
+nb::list references(nb::handle root, nb::handle target, size_t most) {
+  StringAttr name = target.is_none() ? nullptr : SymbolTable::getSymbolName(toOperation(target));
+  References search(name, most);
+  search.visit(toOperation(root), /*isRoot=*/true);
+  return search.found;
 }
 
 nb::object duplicate(nb::handle handle) {
@@ -261,14 +296,16 @@ nb::object duplicate(nb::handle handle) {
   return toPython(copy);
 }
 
-/// Ops that have a twin in `saved` stay the same objects, so handles to them remain valid.
+/// Symbols that have a twin in `saved`, and bodies that have not changed, stay the same objects, so
+/// handles to them remain valid.
 void restore(Operation *target, Operation *saved) {
   target->setAttrs(saved->getAttrDictionary());
   if (!target->hasTrait<OpTrait::SymbolTable>()) {
     if (target->getPropertiesStorageSize())
       target->copyProperties(saved->getPropertiesStorage());
     for (auto [into, from] : llvm::zip(target->getRegions(), saved->getRegions()))
-      into.takeBody(from);
+      if (!OperationEquivalence::isRegionEquivalentTo(&into, &from, OperationEquivalence::None))
+        into.takeBody(from);
     return;
   }
   Block &block = target->getRegion(0).front();
@@ -318,7 +355,7 @@ void bindSnapshot(nb::module_ &m) {
   m.def("duplicate", duplicate);
   m.def("holds", holds);
   m.def("same_body", sameBody);
-  m.def("references", references, nb::arg(), nb::arg().none());
+  m.def("references", references, nb::arg(), nb::arg().none(), nb::arg());
   m.def("restore", [](nb::handle target, nb::handle saved) {
     restore(toOperation(target), toOperation(saved));
   });

@@ -146,6 +146,13 @@ def test_a_function_that_another_op_names_keeps_its_signature(context, use, firs
     assert not native.holds(module.operation, "mesh.shard")
 
 
+def test_a_nested_pass_rewrites_a_function_that_is_named_but_never_called():
+    naming = "func.func @main() { %g = func.constant @f : (!t) -> !t return }"
+    module = parse(callee("[[1]]") + naming)
+    run_passes(module, BY_FUNCTION)
+    assert (functions(module)["f"], collectives(module)) == (WHOLE, ["all_gather"])
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -178,6 +178,21 @@ def test_a_plan_that_does_not_fit_changes_nothing(plan, message):
     assert str(module) == before
 
 
+def test_handles_survive_a_refusal_that_came_before_any_rewriting():
+    module = parse(LAYERS)
+    ops = list(module.body.operations[2].regions[0].blocks[0].operations)
+    with pytest.raises(PartitionError):
+        mlir_mesh.partition(module, Plan((4,), {}))
+    assert ops == list(module.body.operations[2].regions[0].blocks[0].operations)
+
+
+def test_a_misspelt_entry_or_traversal_is_refused():
+    with pytest.raises(MeshError, match="no function @mian"):
+        mlir_mesh.partition(parse(LAYERS), entry="mian")
+    with pytest.raises(ValueError, match="not 'forwards'"):
+        mlir_mesh.passes.propagation.sharding_propagation(parse(LAYERS), traversal="forwards")
+
+
 def test_an_interruption_while_rewriting_leaves_a_module_that_still_partitions(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

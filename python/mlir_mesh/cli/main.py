@@ -40,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MeshError as error:
         said = str(error)
         print(said if re.search(r"\berror: ", said) else f"error: {said}", file=sys.stderr)
+    except RecursionError:
+        print("error: the program's regions are nested too deeply", file=sys.stderr)
     except MemoryError:
         print("error: this machine ran out of memory", file=sys.stderr)
     except BrokenPipeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -144,17 +145,20 @@ def same_body(one: ir.Operation, other: ir.Operation) -> bool:
 
 
 def references(
-    root: ir.Operation, target: ir.Operation | None = None
+    root: ir.Operation, target: ir.Operation | None = None, most: int = sys.maxsize
 ) -> list[tuple[ir.Operation, str]]:
     """Each op of another dialect that names a symbol, or only `target`, and the name.
 
     This does not look into symbol tables nested in `root`.
     """
-    return [(op, unpack(name)) for op, name in _shim.references(root, target)]
+    return [(op, unpack(name)) for op, name in _shim.references(root, target, most)]
 
 
 def restore(module: ir.Operation, saved: ir.Operation) -> None:
-    """Makes a module what its clone `saved` is, using that up. Its functions stay valid handles."""
+    """Makes a module what its clone `saved` is, using that up.
+
+    Handles stay valid for its functions, and for the ops of those that have not changed.
+    """
     _shim.restore(module, saved)
 
 

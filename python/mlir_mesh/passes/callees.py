@@ -64,6 +64,8 @@ class Callees:
         self._earlier: dict[ir.Operation, list[ir.Operation]] = {}
         """For each original, the functions named like its copies, as another run leaves them."""
         self.copies: list[ir.Operation] = []
+        self.kept: list[ir.Operation] = []
+        """The copies that the last commit kept."""
 
     def lookup(self, near: ir.Operation, name: str) -> ir.Operation | None:
         return native.lookup(near, name) if self._symbols is None else self._symbols.get(name)
@@ -153,7 +155,7 @@ class Callees:
 
     def commit(self, program: Program) -> None:
         """Points each call at its copy, or at a function just like it. Inner calls go first."""
-        self.copies = []
+        self.copies, self.kept = [], []
         dropped = []
         for call in reversed(program.calls):
             update_type(call.copy)
@@ -163,6 +165,7 @@ class Callees:
             target = next((twin for twin in twins if _alike(twin, call.copy)), call.copy)
             if target is call.copy:
                 kept.append(target)
+                self.kept.append(target)
                 if self._symbols is not None:
                     self._symbols[symbol(target)] = target
             else:

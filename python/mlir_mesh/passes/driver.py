@@ -71,52 +71,45 @@ def _run_function(function: ir.Operation, job: Job) -> None:
     erased, since MLIR may have yet to visit it.
     """
     callees, kernels = Callees(), Kernels()
-    if not has_body(function) or not callees.annotated(function) or _has_root(function):
+    if not has_body(function) or not callees.annotated(function):
+        return
+    table = function.parent.operation
+    named = bool(native.references(table, function, 1))
+    if named and _has_root(function, table):
         return
     done: set[ir.Operation] = set()
+    needed: set[str] = set()  # What the functions done so far, and their copies, still name.
     pending = [function]
     while pending:
         current = pending.pop()
         if current in done or not has_body(current) or not callees.annotated(current):
             continue
-        users = _users(current)
-        others, ours = users - {current}, done.union(*callees.variants.values())
-        if done and others and others.isdisjoint(ours):
+        if done and symbol(current) not in needed and native.references(table, current, 1):
             continue
         names = dict.fromkeys(name for _, name in native.references(current))
-        called = not job.annotate and bool(done or users)
+        called = not job.annotate and (named or bool(done))
         _Function(current, job, callees, kernels).run(None, called)
+        if job.annotate:
+            return
         done.add(current)
-        if not job.annotate:
-            pending += filter(None, [native.lookup(current, name) for name in reversed(names)])
+        needed.update(name for op in (current, *callees.kept) for _, name in native.references(op))
+        pending += filter(None, [native.lookup(current, name) for name in reversed(names)])
 
 
-def _users(function: ir.Operation) -> set[ir.Operation]:
-    """The ops beside a function within which it is named."""
-    table, found = function.parent, set()
-    for op, _ in native.references(table, function) if table is not None else ():
-        while op != table and op.parent != table:
-            op = op.parent.operation
-        found.add(op)
-    return found
-
-
-def _has_root(function: ir.Operation) -> bool:
+def _has_root(function: ir.Operation, table: ir.Operation) -> bool:
     """Whether calls lead to a function from another, which nothing names."""
     seen, pending = {function}, [function]
     while pending:
-        current = pending.pop()
-        users = _users(current)
-        if not users and current != function:
-            return True
-        callers = {user for user in users - seen if has_body(user) and _calls(user, current)}
-        seen |= callers
-        pending += callers
+        for op, _ in native.references(table, pending.pop()):
+            caller = op
+            while caller != table and caller.parent != table:
+                caller = caller.parent.operation
+            if op.name == "func.call" and has_body(caller) and caller not in seen:
+                if not native.references(table, caller, 1):
+                    return True
+                seen.add(caller)
+                pending.append(caller)
     return False
-
-
-def _calls(caller: ir.Operation, callee: ir.Operation) -> bool:
-    return any(op.name == "func.call" for op, _ in native.references(caller, callee))
 
 
 def _is_public(function: ir.Operation) -> bool:

@@ -52,6 +52,8 @@ def _default_plan(module: ir.Operation, search: bool, entry: str | None) -> Plan
     """With no annotation to follow, a search can still use the module's mesh."""
     upgrade(module)
     if native.holds(module, "mesh.shard"):
+        if entry is not None:
+            entry_function(module, entry)  # Raises if there is none.
         return None
     function = entry_function(module, entry)
     meshes = [op for op in native.find_ops(module, "mesh.mesh") if op.name == "mesh.mesh"]
@@ -104,7 +106,8 @@ def partition(
     within `memory` bytes a device. `portable` avoids what LLVM's `shard` dialect cannot say,
     `strict` refuses an op that has no rule, and `explain` notes on each collective why it is there.
 
-    Raises a MeshError, and leaves the module as it was, if that cannot be done.
+    Raises a MeshError, and leaves the module as it was, if that cannot be done. Handles to ops
+    and values inside a function are then still valid, unless its rewriting had begun.
     """
     job = Job(by_propagation, plan, entry, False, True, portable, strict, explain)
     return _do(module, job, search, memory, time_limit, hardware)

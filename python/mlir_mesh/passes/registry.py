@@ -70,9 +70,18 @@ class Pass:
         """Runs on `op`. A failure raises, unless a `PassManager` calls and passes `host_pass`."""
         op = op.operation
         if host_pass is None:
+            self._check_choices(options)
             self._run(op, options)
         elif not self._try(op, options, caught=BaseException):
             host_pass.signal_pass_failure()
+
+    def _check_choices(self, options: dict[str, object]) -> None:
+        for parameter in self._options.values():
+            if parameter.name in options:
+                kind, value = self._type_of(parameter), options[parameter.name]
+                if typing.get_origin(kind) is Literal and value not in typing.get_args(kind):
+                    choices = ", ".join(map(str, typing.get_args(kind)))
+                    raise ValueError(f"{parameter.name} is one of {choices}, not {value!r}")
 
     def _run(self, op: ir.Operation, options: dict[str, object]) -> None:
         anchored = self.anchor in (None, op.name)
