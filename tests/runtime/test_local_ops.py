@@ -69,6 +69,8 @@ def test_tensor_ops_of_any_size(check, rows, dynamic):
     check("%r = tensor.concat dim(0) %a, %b : (!a, !b) -> !r", [x, X], np.vstack([x, X]), dynamic)
     pad = "%r = tensor.pad %a low[1, 0] high[0, 2] { ^bb0(%i: index, %j: index): tensor.yield %zero : f32 } : !a to !r"
     check(pad, [x], np.pad(x, ((1, 0), (0, 2))), dynamic)
+    cropping = pad.replace("low[1, 0] high[0, 2]", "low[1, -1] high[-1, 2]")
+    check(cropping, [x], np.pad(x, ((1, 0), (0, 2)))[:-1, 1:])
     check("%r = tensor.collapse_shape %a [[0, 1]] : !a into !r", [x], x.ravel(), dynamic)
     softmax = np.exp(x) / np.exp(x).sum(1, keepdims=True)
     check(

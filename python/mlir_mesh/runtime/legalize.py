@@ -45,6 +45,12 @@ def to_linalg(module: ir.Module, ops: Ops) -> None:
     for op in ops["tensor.bitcast"]:
         with before(op):
             replace(op, [_bitcast(op.operands[0], op.result.type)])
+    for op in ops["tensor.pad"]:
+        _crop_if_negative(op)
+    for op in ops["tosa.negate"]:
+        if str(op.result.type.element_type) == "i64":  # The host would widen it to 16 bits.
+            with before(op):
+                replace(op, [elementwise([op.operands[0]], op.result.type, _negate)])
     for op in ops["arith.constant"]:
         _inline_boolean_resource(op)
         _fill_if_large(op)
@@ -56,6 +62,30 @@ def to_linalg(module: ir.Module, ops: Ops) -> None:
         rare = ["func.func(tosa-optional-decompositions)"] if ops["tosa.transpose_conv2d"] else []
         run_passes(module, *rare, _TOSA, verify=True)
     run_passes(module, "lower-affine", "convert-elementwise-to-linalg")
+
+
+def _crop_if_negative(pad: ir.Operation) -> None:
+    """PyTorch crops by padding a negative amount, where the host would write out of bounds."""
+    low, high = (list(pad.attributes[f"static_{side}"]) for side in ("low", "high"))
+    source, padded, type_ = pad.operands[0], pad.result, pad.result.type
+    static = len(pad.operands) == 1 and source.type.has_static_shape and type_.has_static_shape
+    counts = any(list(index.uses) for index in pad.regions[0].blocks[0].arguments)
+    if not static or counts or min(low + high, default=0) >= 0:
+        return
+    sides = [[max(amount, 0) for amount in side] for side in (low, high)]
+    pad.attributes["static_low"], pad.attributes["static_high"] = map(
+        ir.DenseI64ArrayAttr.get, sides
+    )
+    shape = [sum(parts) for parts in zip(source.type.shape, *sides)]
+    padded.set_type(ir.RankedTensorType.get(shape, type_.element_type))
+    starts = [max(-amount, 0) for amount in low]
+    with ir.InsertionPoint.after(pad), pad.location:
+        part = tensor.ExtractSliceOp(type_, padded, [], [], [], starts, type_.shape, [1] * len(low))
+    padded.replace_all_uses_except(part.result, part.operation)
+
+
+def _negate(value: ir.Value) -> ir.Value:
+    return arith.subi(arith.constant(value.type, 0), value)
 
 
 def _fill_if_large(constant: ir.Operation) -> None:
