@@ -25,7 +25,8 @@ def test_padding_a_whole_dimension_moves_nothing(low, x, out):
 
 
 @pytest.mark.parametrize(
-    ("size", "low", "high", "rows"), [(29, 0, 3, 0), (30, 1, 1, 1), (32, 2, 2, 2)]
+    ("size", "low", "high", "rows"),
+    [(29, 0, 3, 0), (30, 1, 1, 1), (32, 2, 2, 2), (32, -1, 1, 1), (32, 1, -1, 1)],
 )
 def test_padding_split_rows_moves_only_those_that_change_device(size, low, high, rows):
     cost = pad(f"{low}, 0", f"{high}, 0", f"{size}@0x3", f"{size + low + high}@0x3")

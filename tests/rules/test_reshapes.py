@@ -54,3 +54,25 @@ def test_a_general_reshape_splits_the_factor_that_both_shapes_share():
         %shape = arith.constant dense<[16, 6]> : tensor<2xi64>
         %out = tensor.reshape %x(%shape) : (!x, tensor<2xi64>) -> !out"""
     assert moved(check(body, x="12@0x8xf32", out="16@0x6xf32")) == {}
+
+
+@pytest.mark.parametrize(
+    ("x", "sizes", "out", "free"),
+    [
+        ("?@0x12@1", [7, 4, 3], "?@0x4@1x3", True),
+        ("2@1x?@0x2x3", [2, 7, 6], "2@1x?@0x6", True),
+        ("?@0x4x6@1", [28, 6], "?@0x6@1", False),
+        ("?x6@1", [1, 7, 6], "?x7x6@1", True),
+        ("?@0x6@1", [1, 7, 6], "?@0x7x6@1", False),
+    ],
+)
+def test_a_general_reshape_relates_one_dynamic_size_to_the_other(x, sizes, out, free):
+    body = "%out = tensor.reshape %x(%shape) : (!x, !shape) -> !out"
+    tensors = {"x": f"{x}xf32", "shape": f"{len(sizes)}xi64", "out": f"{out}xf32"}
+    assert (check(body, (3, 2), arrays={"shape": sizes}, **tensors).bytes == 0) == free
+
+
+def test_the_first_op_of_a_function_may_be_followed_by_a_measurement_of_its_result():
+    body = "%out = tensor.reshape %x(%shape) : (!x, !shape) -> !out"
+    cost = check(body, x="?@0x8xf32", shape="1xi64", out="?xf32", arrays={"shape": [56]})
+    assert "all_gather" in moved(cost)

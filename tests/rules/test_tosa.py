@@ -112,3 +112,24 @@ def test_resize_splits_by_batch_and_channel():
     body += """%out = tosa.resize %x, %s, %o, %o {mode = BILINEAR}
         : (!x, !tosa.shape<4>, !tosa.shape<2>, !tosa.shape<2>) -> !out"""
     assert moved(check(body, (4, 2), x="5@0x3x3x3@1xf32", out="5@0x5x5x3@1xf32")) == {}
+
+
+@pytest.mark.parametrize(
+    ("x", "ids", "out", "expected"),
+    [("1x61@0x2", "1x5", "1x5x2", {"all_reduce": 60}), ("1x61x2", "1x5@0", "1x5@0x2", {})],
+)
+def test_gather_does_not_gather_its_table(x, ids, out, expected):
+    body, arrays = "%out = tosa.gather %x, %ids : (!x, !ids) -> !out", {"ids": [[60, 0, 15, 16, 3]]}
+    cost = check(body, x=f"{x}xf32", ids=f"{ids}xi32", out=f"{out}xf32", arrays=arrays)
+    assert moved(cost) == expected
+
+
+def test_a_reshape_keeps_a_dynamic_batch_split():
+    body = shape("s", -1, 2, 3) + "%out = tosa.reshape %x, %s : (!x, !tosa.shape<3>) -> !out"
+    assert moved(check(body, x="?@0x6xf32", out="?@0x2x3xf32")) == {}
+
+
+def test_wide_integers_can_be_negated():
+    body = ZERO.replace("f32", "i64").replace("0.0", "0")
+    body += "%out = tosa.negate %x, %z, %z : (!x, tensor<1xi64>, tensor<1xi64>) -> !out"
+    assert moved(check(body, x="5@0xi64", out="5@0xi64")) == {}

@@ -37,6 +37,7 @@ def slide(op, rows, window, *, stride=1, dilation=1, pad=0, mesh=4, fill=0.0):
         (32, 3, {"pad": 2, "dilation": 2}, 4),
         (32, 2, {"stride": 2}, 0),
         (32, 3, {}, 2),
+        (32, 1, {"pad": -1}, 1),
     ],
 )
 def test_a_window_over_split_rows_moves_only_its_halo(op, rows, window, options, halo):

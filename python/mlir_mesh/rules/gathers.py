@@ -13,7 +13,7 @@ from ..sharding.rule import Dims, Factor
 from .affine import Access
 from .body import Body
 from .emit.tensors import is_number, neutral, shape_of
-from .iota import counted_loop
+from .iota import counted_loop, has_size
 from .reading import lookup_reduction, untied
 from .site import Site
 
@@ -27,6 +27,11 @@ def captured_dims(
     lookups: bool,
 ) -> list[Dims]:
     """The dimensions of each captured tensor. Adds a factor for each lookup, where allowed."""
+
+    def spans(loop: int, tensor: ir.Value, dim: int) -> bool:
+        size = shape_of(tensor)[dim]
+        return sizes[loop] == size and (size >= 0 or has_size(op, maps, loop, (tensor, dim)))
+
     found = []
     for user, tensor in body.captures:
         if user.name != "tensor.extract" or user not in body.top:
@@ -35,9 +40,9 @@ def captured_dims(
         safe = lookups and is_number(user.result.type)
         safe = safe and not body.may_trap_on(body.reach([user.result]))
         dims: list[tuple[int, ...]] = []
-        for index, size in zip(list(user.operands)[1:], shape_of(tensor)):
+        for dim, index in enumerate(list(user.operands)[1:]):
             loop = counted_loop(op, body, maps, index)
-            if loop is not None and sizes[loop] == size >= 0 and (loop,) not in dims:
+            if loop is not None and (loop,) not in dims and spans(loop, tensor, dim):
                 dims.append((loop,))
             elif safe:
                 dims.append((len(factors),))

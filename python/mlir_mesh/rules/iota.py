@@ -7,14 +7,16 @@ import math
 from mlir import ir
 
 from ..dialect.native import producer
+from ..sharding.layout import DYNAMIC
 from .affine import Access, accesses
 from .body import Body
 from .emit.tensors import element_of, shape_of
+from .origins import Origin, same_size
 from .reading import constant, integer, is_tensor, resource_bytes
 
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui")
 _NEUTRALS = {"arith.addi": 0, "arith.muli": 1}
-_SIGNED_LESS = 2
+_EQUAL, _SIGNED_LESS = 0, 2
 _MOST_STEPS = 16
 
 
@@ -34,10 +36,31 @@ def counted_loop(
             return None
         if maker.name == "linalg.index":
             return integer(maker, "dim")
+        if steps < _MOST_STEPS and (size := _broadcast_size(maker, body)) is not None:
+            loop = counted_loop(op, body, maps, maker.operands[2], steps + 1)
+            return loop if loop is not None and has_size(op, maps, loop, size) else None
         source = _same_number(maker, body)
         if source is None:
             return None
         value = source
+    return None
+
+
+def has_size(op: ir.Operation, maps: list[list[Access]], loop: int, size: Origin) -> bool:
+    """Whether a loop of a linalg op is known to have this size."""
+    return any(
+        access.loop == loop and is_tensor(operand) and same_size(size, (operand, dim))
+        for operand, indices in zip(op.operands, maps)
+        for dim, access in enumerate(indices)
+    )
+
+
+def _broadcast_size(op: ir.Operation, body: Body) -> ir.Value | None:
+    """The size in `select(size == 1, 0, i)`, by which a dynamic dimension is broadcast."""
+    test = body.makers.get(op.operands[0]) if op.name == "arith.select" else None
+    if test and test.name == "arith.cmpi" and integer(test, "predicate") == _EQUAL:
+        broadcasts = constant(test.operands[1]) == 1 and constant(op.operands[1]) == 0
+        return test.operands[0] if broadcasts else None
     return None
 
 
@@ -69,7 +92,8 @@ def _counted_dim(tensor: ir.Value, steps: int) -> int | None:
             [(index, size) for index, size in enumerate(shape_of(value)) if size != 1]
             for value in (op.operands[0], tensor)
         )
-        if [size for _, size in before] != [size for _, size in after]:
+        sizes = [size for _, size in before]
+        if sizes != [size for _, size in after] or sizes.count(DYNAMIC) > 1:
             return None
         return next((new for (old, _), (new, _) in zip(before, after) if old == dim), None)
     structure = accesses(op) if op.name.startswith("linalg.") else None

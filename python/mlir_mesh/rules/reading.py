@@ -71,6 +71,12 @@ def integer(op: ir.Operation, name: str) -> int:
     return int(ir.IntegerAttr(op.attributes[name]).value)
 
 
+def reassociation(op: ir.Operation) -> tuple[tuple[int, ...], ...]:
+    """The dimensions of the larger rank that make each dimension of a reshape's smaller one."""
+    groups = ir.ArrayAttr(op.attributes["reassociation"])
+    return tuple(tuple(ir.IntegerAttr(dim).value for dim in group) for group in groups)
+
+
 def untied(value: ir.Value) -> Dims:
     """The dimensions of a tensor that stays whole."""
     return ((),) * len(shape_of(value))

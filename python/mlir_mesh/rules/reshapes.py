@@ -10,16 +10,11 @@ from ..sharding.layout import DYNAMIC, Shape
 from ..sharding.rule import ANY_REDUCTION, Dims, Factor, Linear, Rule, identity
 from .emit.indices import Index
 from .emit.tensors import mixed, shape_of
-from .reading import untied
+from .reading import reassociation, untied
 from .registry import builtin
 from .site import Site
 
 _LINEAR = (Linear(ANY_REDUCTION, (0,)),)
-
-
-def _groups(op: ir.Operation) -> tuple[tuple[int, ...], ...]:
-    groups = ir.ArrayAttr(op.attributes["reassociation"])
-    return tuple(tuple(ir.IntegerAttr(dim).value for dim in group) for group in groups)
 
 
 def _factors(expanded: Shape) -> tuple[Factor, ...]:
@@ -29,7 +24,7 @@ def _factors(expanded: Shape) -> tuple[Factor, ...]:
 @builtin("tensor.collapse_shape")
 def collapse(op: ir.Operation) -> Rule:
     shape = shape_of(op.operands[0])
-    return Rule(_factors(shape), (identity(len(shape)),), (_groups(op),), linear=_LINEAR)
+    return Rule(_factors(shape), (identity(len(shape)),), (reassociation(op),), linear=_LINEAR)
 
 
 def _output_size(op: ir.Operation, dim: int) -> Index:
@@ -41,7 +36,7 @@ def _local_expand(site: Site) -> list[ir.Value] | None:
     if DYNAMIC not in tile and len(site.op.operands) == 1:
         site.op.attributes["static_output_shape"] = ir.DenseI64ArrayAttr.get(tile)
         return None
-    groups = _groups(site.op)
+    groups = reassociation(site.op)
     sizes: list[Index] = list(tile)
     for dim, group in enumerate(groups):
         unknown = [factor for factor in group if tile[factor] == DYNAMIC]
@@ -58,7 +53,7 @@ def expand(op: ir.Operation) -> Rule:
     shape = shape_of(op.result)
     return Rule(
         _factors(shape),
-        (_groups(op),),
+        (reassociation(op),),
         (identity(len(shape)),),
         linear=_LINEAR,
         local=_local_expand,
@@ -66,12 +61,11 @@ def expand(op: ir.Operation) -> Rule:
     )
 
 
-def regrouping(before: Shape, after: Shape) -> tuple[tuple[Factor, ...], Dims, Dims]:
-    """The factors that two static shapes of one size share, and the dimensions of each in them.
+def _regroup(before: Shape, after: Shape, factors: list[Factor]) -> tuple[Dims, Dims]:
+    """Adds the factors that two static shapes of one size share. Gives each shape in them.
 
     12 x 8 as 16 x 6   ->   (4 3) 8 as (4 4) 6, of which only the first 4 is shared
     """
-    factors: list[Factor] = []
     left = [list(before), list(after)]
     dims: list[list[list[int]]] = [[[] for _ in shape] for shape in left]
     done = [1, 1]
@@ -91,19 +85,50 @@ def regrouping(before: Shape, after: Shape) -> tuple[tuple[Factor, ...], Dims, D
         else:
             side = int(done[1] < done[0])
             take((side,), heads[side])
-    return tuple(factors), tuple(map(tuple, dims[0])), tuple(map(tuple, dims[1]))
+    return tuple(map(tuple, dims[0])), tuple(map(tuple, dims[1]))
+
+
+def regrouping(before: Shape, after: Shape) -> tuple[tuple[Factor, ...], Dims, Dims] | None:
+    """The factors of a reshape and the dimensions of each side, where the types decide them.
+
+    With a dynamic size on each side, the number of elements says how the two are related:
+
+        ? x 12 x 32 as ? x 4 x 8   ->   a 12 (4 8) as (a 12) 4 8
+    """
+    shapes, factors = (before, after), list[Factor]()
+    counts = {shape.count(DYNAMIC) for shape in shapes}
+    if 0 in before + after or counts not in ({0}, {1}):
+        return None
+    if counts == {0}:
+        source, result = _regroup(before, after, factors)
+        return tuple(factors), source, result
+    heads = [shape[: shape.index(DYNAMIC)] for shape in shapes]
+    tails = [shape[len(head) + 1 :] for shape, head in zip(shapes, heads)]
+    most = max(map(math.prod, tails))
+    if math.prod(heads[0]) != math.prod(heads[1]) or any(most % math.prod(t) for t in tails):
+        return None
+    majors = _regroup(heads[0], heads[1], factors)
+    dynamic = len(factors)
+    factors.append(Factor(DYNAMIC))
+    padded = [(most // math.prod(tail), *tail) for tail in tails]
+    minors = _regroup(padded[0], padded[1], factors)
+    source, result = ((*a, (dynamic, *b[0]), *b[1:]) for a, b in zip(majors, minors))
+    return tuple(factors), source, result
 
 
 def _local_reshape(site: Site) -> list[ir.Value]:
     build, source, tile = site.build, site.operands[0], site.strategy.results[0].tile
-    return [build.expand(build.collapse(source, [len(shape_of(source))]), [len(tile)], tile)]
+    flat = build.collapse(source, [len(shape_of(source))])
+    rest = abs(math.prod(tile))
+    sizes = [build.div(build.dim(flat, 0), rest) if size == DYNAMIC else size for size in tile]
+    return [build.expand(flat, [len(tile)], sizes)]
 
 
 @builtin("tensor.reshape")
 def reshape(op: ir.Operation) -> Rule | None:
-    before, after = shape_of(op.operands[0]), shape_of(op.result)
-    if min(before + after, default=0) < 1:
+    regrouped = regrouping(shape_of(op.operands[0]), shape_of(op.result))
+    if regrouped is None:
         return None
-    factors, source, result = regrouping(before, after)
+    factors, source, result = regrouped
     operands = (source, untied(op.operands[1]))
     return Rule(factors, operands, (result,), linear=_LINEAR, local=_local_reshape)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from ..dialect.native import producer
-from ..sharding.layout import Shape
+from ..sharding.layout import DYNAMIC, Shape
 from ..sharding.rule import ANY_REDUCTION, WHOLE, Factor, Linear, Rule, Window, identity
 from .emit.indices import Index
 from .emit.tensors import element_of, is_number, mixed, neutral, shape_of
+from .origins import same_size
 from .reading import constant, lookup_reduction
 from .registry import builtin
 from .site import Site
@@ -49,15 +49,11 @@ def _kept(box: _Box, small: Shape) -> list[int]:
 
 def _covers(box: _Box, dim: int, tensor: ir.Value) -> bool:
     """Whether the box takes all of a dimension of the larger tensor."""
+    starts = _is(box.offsets[dim], 0) and _is(box.strides[dim], 1)
     size = box.sizes[dim]
-    if not (_is(box.offsets[dim], 0) and _is(box.strides[dim], 1)):
-        return False
     if isinstance(size, int):
-        return size == shape_of(tensor)[dim]
-    op = producer(size)
-    if op is None or op.name != "tensor.dim":
-        return False
-    return op.operands[0] == tensor and constant(op.operands[1]) == dim
+        return starts and size == shape_of(tensor)[dim]
+    return starts and shape_of(tensor)[dim] == DYNAMIC and same_size(size, (tensor, dim))
 
 
 def _groups(kept: list[int], rank: int) -> list[int]:

@@ -8,9 +8,9 @@ from ..dialect.attributes import tensor_type
 from ..dialect.native import producer
 from ..sharding.layout import DYNAMIC, Shape
 from ..sharding.rule import ANY_REDUCTION, WHOLE, Dims, Factor, Linear, Rule, Window, identity
-from .emit.tensors import element_of, is_number, shape_of
+from .emit.tensors import element_of, is_number, neutral, shape_of
 from .padding import concatenation
-from .reading import integer, tensors, untied
+from .reading import integer, lookup_reduction, tensors, untied
 from .registry import builtin
 from .reshapes import regrouping
 from .site import Site
@@ -134,10 +134,37 @@ def transpose(op: ir.Operation) -> Rule:
     return Rule((Factor(),) * len(result), (identity(len(result)),), (result,), linear=_MOVES)
 
 
+def _local_gather(site: Site) -> list[ir.Value]:
+    """A row that the device lacks is zero, and so is one at an index that is only padding."""
+    build, (table, indices) = site.build, site.operands
+    element = element_of(table)
+    start, length = site.span(3)
+    zero = build.number(neutral(lookup_reduction(element), element), element)
+
+    def read(index: ir.Value, _: ir.Value) -> ir.Value:
+        row = build.of(build.sub(build.value("arith.index_cast", build.index, index), start))
+        batch, channel = (
+            build.value("linalg.index", build.index, dim=build.integer(loop)) for loop in (0, 2)
+        )
+        return build.guarded(
+            build.compare("ult", row, length),
+            lambda: build.value("tensor.extract", element, table, batch, row, channel),
+            zero,
+        )
+
+    init = build.empty([*build.dims(indices), build.dim(table, 2)], element)
+    rows = build.generic([(indices, (0, 1))], (init, range(3)), read)
+    return [build.cast(rows, site.strategy.results[0].tile)]
+
+
 @builtin("tosa.gather")
 def gather(op: ir.Operation) -> Rule:
-    factors = (Factor(uneven="refuse"), Factor(uneven="refuse"), Factor())
-    return Rule(factors, (((0,), (), (2,)), identity(2)), (identity(3),))
+    operands, element = (((0,), (3,), (2,)), identity(2)), element_of(op.result)
+    if not is_number(element):
+        return Rule((*[Factor(uneven="refuse")] * 3, WHOLE), operands, (identity(3),))
+    factors = (Factor(), Factor(), Factor(), Factor(role="reduced", plain=True))
+    kinds = (lookup_reduction(element),)
+    return Rule(factors, operands, (identity(3),), reductions=kinds, local=_local_gather)
 
 
 @builtin("tosa.concat")
@@ -166,10 +193,10 @@ def _local_reshape(site: Site) -> None:
 
 @builtin("tosa.reshape")
 def reshape(op: ir.Operation) -> Rule | None:
-    before, after = shape_of(op.operands[0]), shape_of(op.result)
-    if min(before + after, default=1) < 1:
+    regrouped = regrouping(shape_of(op.operands[0]), shape_of(op.result))
+    if regrouped is None:
         return None
-    factors, source, result = regrouping(before, after)
+    factors, source, result = regrouped
     return Rule(factors, (source,), (result,), linear=_MOVES, local=_local_reshape)
 
 

@@ -86,7 +86,7 @@ class Builder(Tensors):
         if total != DYNAMIC:
             return total
         if ("count", mesh, axes) not in self._queries:
-            with self.tentatively(self.prologue):
+            with self.tentatively(self.head):
                 total = 1
                 for size in self._query("mesh.mesh_shape", mesh, axes):
                     total = self.mul(total, size)
@@ -97,7 +97,7 @@ class Builder(Tensors):
         """The device's number in the group."""
         if axes and (mesh, axes) not in self._queries:
             declared, (named,) = self.grid.view(mesh, axes)
-            with self.tentatively(self.prologue):
+            with self.tentatively(self.head):
                 number: Index = 0
                 for axis, at in zip(named, self._query("mesh.process_multi_index", mesh, axes)):
                     size = declared.shape[axis]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TypeAlias
 
 from mlir import ir
@@ -20,13 +21,22 @@ class Indices:
 
     def __init__(self, function: ir.Operation) -> None:
         self.prologue = ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0])
-        """Where what all blocks may need is computed, once."""
+        """Just before the function's first op."""
         self.ip, self.loc = self.prologue, function.location
         self.index = ir.IndexType.get()
         self.i1, self.i64 = ir.IntegerType.get_signless(1), ir.IntegerType.get_signless(64)
         self._constants: dict[ir.Attribute, ir.Value] = {}
         self._tentative: list[ir.Operation] = []
         self._depth = 0
+
+    @cached_property
+    def head(self) -> ir.InsertionPoint:
+        """Where what all blocks may need is computed, once.
+
+        An unused op marks the place, so that it stays ahead of all that is built for the first op.
+        """
+        with self.tentatively(ir.InsertionPoint.at_block_begin(self.prologue.block)):
+            return ir.InsertionPoint(self.op("arith.constant", [self.i64], value=self.integer(0)))
 
     def op(
         self,
@@ -82,7 +92,7 @@ class Indices:
 
     def constant(self, attribute: ir.Attribute) -> ir.Value:
         if attribute not in self._constants:
-            with self.tentatively(self.prologue):
+            with self.tentatively(self.head):
                 made = self.value("arith.constant", attribute.type, value=attribute)
             self._constants[attribute] = made
         return self._constants[attribute]
@@ -152,9 +162,9 @@ class Indices:
     ) -> ir.Value:
         """What `make` builds, run only where the condition holds."""
         branch = self.op("scf.if", [otherwise.type], [condition], 2)
-        for region, result in zip(branch.regions, (make, lambda: otherwise)):
+        for index, region in enumerate(branch.regions):
             with self.at(ir.InsertionPoint(region.blocks.append())):
-                self.op("scf.yield", [], [result()])
+                self.op("scf.yield", [], [otherwise if index else make()])
         return branch.result
 
 
