@@ -133,6 +133,30 @@ def test_group_normalization_moves_nothing_when_split_by_batch():
     assert assert_matches(model, [torch.randn(4, 4, 3)], mlir_mesh.Plan(2, {0: [0]})).bytes == 0
 
 
+def test_upsampling_keeps_a_spatial_split_and_moves_only_halos():
+    torch.manual_seed(0)
+    nn = torch.nn
+    layers = nn.ConvTranspose2d(2, 3, 4, 2, 1), nn.Upsample(scale_factor=2), Applies(lambda x: [x])
+    plan = mlir_mesh.Plan(4, {0: [None, None, 0]})
+    spent = assert_matches(nn.Sequential(*layers), [torch.randn(1, 2, 32, 3)], plan)
+    assert list(spent.by_kind) == ["shift"]
+
+
+def upsamples(x):
+    functional, weight = torch.nn.functional, torch.linspace(0, 99, 72).sin().view(4, 3, 3, 2)
+    return (
+        functional.conv_transpose2d(x, weight, None, (3, 1), (3, 0), (2, 0), 2, (1, 2)),
+        functional.conv_transpose1d(x[..., 0], weight[..., 0], weight[0, 0, :, 0], 4),
+        functional.interpolate(x, size=(15, 3)),
+        functional.interpolate(x, scale_factor=1.5),
+    )
+
+
+def test_upsampling_of_any_geometry_keeps_its_values():
+    x = torch.linspace(0, 40, 120).sin().view(2, 4, 5, 3)
+    assert assert_matches(Applies(upsamples), [x], mlir_mesh.Plan(2, {"x": [0]})).bytes == 0
+
+
 def test_collectives_point_at_the_models_own_source():
     module, _ = mlir_mesh.from_torch(Tied(), torch.ones(4, 8), {"noise": 0})
     mlir_mesh.partition(module, mlir_mesh.Plan(2, {"*.weight": [None, 0]}))

@@ -1,8 +1,8 @@
-"""PyTorch's scans, sorts and scatters, as comparisons, reductions and gathers.
+"""PyTorch ops that torch-mlir would lower to something that cannot run, or cannot be split.
 
-torch-mlir would lower them to a dialect of its own, which stock MLIR lacks. The forms here compare
-positions instead, so they carry no state along a loop and split like any other op.
-Only `from_torch` imports this module, because it needs PyTorch.
+Scans, sorts and scatters would go to a dialect of its own, which stock MLIR lacks; here they
+compare positions. Upsampling would read or write at computed places; here it is a reshape, which
+keeps a spatial split. Only `from_torch` imports this module, because it needs PyTorch.
 """
 
 from __future__ import annotations
@@ -162,6 +162,45 @@ def _max_pool_gradient(
     return total
 
 
+def _upsample(x: Tensor, sizes: Sequence[int] | None, scales: Sequence[float] | None = None) -> Any:
+    scales = scales or [new / old for new, old in zip(sizes or (), x.shape[2:])]
+    if any(scale % 1 for scale in scales):
+        return NotImplemented
+    for dim, scale in enumerate(scales, 2):
+        x = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], int(scale), *x.shape[dim + 1 :])
+        x = x.flatten(dim, dim + 1)
+    return x
+
+
+def _convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    extra: Sequence[int],
+    groups: int,
+) -> Any:
+    """A transposed convolution is a plain one, by the flipped filter, of `x` spaced with zeros."""
+    if not transposed:
+        return NotImplemented
+    dims = range(2, weight.ndim)
+    widths: list[int] = []
+    for dim in dims:
+        step, pad, gap, more = (n[(dim - 2) % len(n)] for n in (stride, padding, dilation, extra))
+        after = [0, 0] * (x.ndim - dim - 1) + [0, step - 1]
+        x = torch.constant_pad_nd(x.unsqueeze(dim + 1), after).flatten(dim, dim + 1)
+        reach = gap * (weight.shape[dim] - 1) - pad
+        widths = [reach, reach + more - (step - 1), *widths]
+    weight = weight.flip(list(dims)).reshape(groups, -1, *weight.shape[1:])
+    weight = weight.transpose(1, 2).flatten(0, 1)
+    zeros, ones = [0] * len(dims), [1] * len(dims)
+    x = torch.constant_pad_nd(x, widths)
+    return torch.convolution(x, weight, bias, ones, zeros, dilation, False, zeros, groups)
+
+
 _aten = torch.ops.aten
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     _aten.cumsum.default: _cumsum,
@@ -174,4 +213,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     _aten.index_put.default: _index_put,
     _aten._unsafe_index_put.default: _index_put,
     _aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
+    _aten.upsample_nearest1d.vec: _upsample,
+    _aten.upsample_nearest2d.vec: _upsample,
+    _aten.upsample_nearest3d.vec: _upsample,
+    _aten.convolution.default: _convolution,
 }
