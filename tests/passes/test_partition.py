@@ -26,6 +26,9 @@ func.func @main(%x: !t, %w: tensor<6x6xf32>, %bias: !t) -> (!t, !v) {
 }"""
 
 
+SAME = mlir_mesh.Rule.parse("a b -> a b")
+
+
 def function(body, arguments="%x: !t", results="!t"):
     return f"func.func @main({arguments}) -> ({results}) {{\n{body} }}"
 
@@ -247,3 +250,13 @@ def test_no_cache_keeps_a_context_alive():
         run_passes(parse(LAYERS), "func.func(mesh-sharding-propagation, mesh-spmdization)")
     gc.collect()
     assert ir.Context._get_live_count() == before
+
+
+def test_scales_along_a_dimension_are_never_applied_to_a_tile(monkeypatch):
+    monkeypatch.setattr("mlir_mesh.passes.kernels.rule_function", lambda _: lambda _: SAME)
+    for element, kinds in [("f32, 2.0", []), ("f32:0, {1.0, 2.0}", ["all_gather"])]:
+        q = f"tensor<2x6x!quant.uniform<i8:{element}>>"
+        body = f"%y = quant.dcast %x : {q} to tensor<2x6xf32>\n return %y : tensor<2x6xf32>"
+        module = parse(function(body, f"%x: {q}", "tensor<2x6xf32>"))
+        mlir_mesh.partition(module, Plan((2,), {0: [0]}))
+        assert re.findall(r"mesh\.(all_\w+)", str(module)) == kinds

@@ -135,3 +135,15 @@ def test_the_pass_annotates_for_spmdization():
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
     assert mlir_mesh.cost(module).bytes == searched(memory=14_000)[2].bytes
     assert_right(module)
+
+
+def test_a_mesh_of_many_axes_is_searched_in_groups():
+    module, found, cost = searched(Plan((2, 2, 2, 2), {"*": None}), memory=5_000)
+    assert (cost.work, found.gap) == (2 * 16 * 32 * 64 // 16, 0)
+    assert cost.peak_memory <= 5_000
+    assert_right(module)
+
+
+def test_a_budget_that_there_was_no_time_for_says_so():
+    with pytest.raises(PartitionError, match="within the time limit"):
+        searched(memory=1000, time_limit=1e-9)

@@ -17,7 +17,7 @@ from ..sharding.graph import Graph
 from ..sharding.grid import Grid
 from ..sharding.kernel import Kernel
 from ..sharding.layout import DYNAMIC, Layout, Mesh
-from .kernels import MOST_ELEMENTS, reduces
+from .kernels import reduces
 
 _GLOBAL_OPS = (
     "mesh.shard",
@@ -102,7 +102,7 @@ class Annotations:
         if layout.partial and not reduces(layout.kind, element):
             message = f"cannot settle a partial {layout.kind} of {element}"
             raise PartitionError(located(shard, message))
-        if max(layout.tile, default=0) > MOST_ELEMENTS:
+        if max(layout.tile, default=0) > limits.ELEMENTS:
             raise PartitionError(located(shard, "with its halo, a tile is longer than 2**62"))
         self.use_mesh(layout.mesh, shard)
         return layout

@@ -14,15 +14,23 @@ from ..sharding.kernel import Kernel, Tensor
 from ..sharding.layout import DYNAMIC, nominal
 from ..sharding.rule import Rule
 
-MOST_ELEMENTS = 2**62
-"""Leaves room in an index for padding."""
 
-
-def _untracked(value: ir.Value) -> bool:
+def _needs_whole(value: ir.Value) -> bool:
     type_ = value.type
     if isinstance(type_, ir.RankedTensorType):
-        return type_.encoding is not None
+        return type_.encoding is not None or _scaled_by_position(type_.element_type)
     return isinstance(type_, ir.UnrankedTensorType)
+
+
+def _scaled_by_position(element: ir.Type) -> bool:
+    """Whether a quantized type lists scales along a dimension, which a tile would misread."""
+    if isinstance(element, ir.FloatType | ir.IntegerType | ir.IndexType):
+        return False
+    from mlir.dialects import quant
+
+    return isinstance(
+        element, quant.UniformQuantizedPerAxisType | quant.UniformQuantizedSubChannelType
+    )
 
 
 def shape_if_tracked(type_: ir.Type) -> tuple[int, ...] | None:
@@ -56,7 +64,7 @@ class Kernels:
             if len(shape) > limits.TENSOR_RANK:
                 message = f"a tensor has {len(shape)} dimensions; the limit is {limits.TENSOR_RANK}"
                 raise PartitionError(located(value, message))
-            if nominal([size or 1 for size in shape], 1) > MOST_ELEMENTS:
+            if nominal([size or 1 for size in shape], 1) > limits.ELEMENTS:
                 raise PartitionError(located(value, f"{type_} has more than 2**62 elements"))
             tensor = self._tensors[type_] = Tensor(shape, item_bytes(type_.element_type))
         return tensor
@@ -84,7 +92,7 @@ class Kernels:
     ) -> Kernel | None:
         """The kernel of an op that has a rule."""
         function = rule_function(op.name)
-        if function is None or any(map(_untracked, [*op.operands, *op.results])):
+        if function is None or any(map(_needs_whole, [*op.operands, *op.results])):
             return None
         if not is_users(function):
             rule = function(op)

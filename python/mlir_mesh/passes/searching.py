@@ -60,7 +60,7 @@ class Searcher:
                 print("\r\033[K", end="", file=sys.stderr, flush=True)
         if not outcome.fits:
             memory = trial(outcome.choice)
-            late = f" within the time limit of {self._limit:g} s" if outcome.timed_out else ""
+            late = f" within the time limit of {self._limit:g} s" if outcome.gap else ""
             message = (
                 f"no layouts were found that fit in {self._memory:,} bytes a device{late};"
                 f" the least found need {memory.peak:,}. The largest tensors at that peak are:"

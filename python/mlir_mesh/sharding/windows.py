@@ -28,7 +28,7 @@ class Ranges(NamedTuple):
 
     @staticmethod
     def of(mesh: Mesh, split: Split, size: int) -> Ranges:
-        """What the tiles of a split cover, if only its first factor is cut, given the dimension's real size."""
+        """What the tiles cover of a dimension of that real size, cut only in its first factor."""
         count = mesh.count(split.axes)
         tile, bounds = tile_size(size, count), split.offsets
         if len(split.factors) > 1:

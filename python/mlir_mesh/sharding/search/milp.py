@@ -32,7 +32,6 @@ class Solution(NamedTuple):
     """None if there is no solution, or none was found in time."""
     bound: float
     """No solution costs less."""
-    finished: bool
 
 
 class Milp:
@@ -93,10 +92,10 @@ class Milp:
         solver.run()
         info, status = solver.getInfo(), solver.getModelStatus()
         if status == highspy.HighsModelStatus.kInfeasible:
-            return Solution(None, math.inf, True)
+            return Solution(None, math.inf)
         found = info.primal_solution_status == highspy.kSolutionStatusFeasible
         values = np.array(solver.getSolution().col_value) if found else None
-        return Solution(values, info.mip_dual_bound, status == highspy.HighsModelStatus.kOptimal)
+        return Solution(values, info.mip_dual_bound)
 
     def _load(self, solver: Any, costs: Vector, bounds: Vector) -> None:
         """Gives a solver these costs and bounds, and the rows that it lacks."""

@@ -17,7 +17,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +56,15 @@ class _Edge(NamedTuple):
 
 class Model:
     def __init__(
-        self, graph: Graph, options: Options, objective: Objective, reference: float
+        self,
+        graph: Graph,
+        options: Options,
+        objective: Objective,
+        reference: float,
+        tick: Callable[[], None],
     ) -> None:
         self._graph, self._options, self._objective = graph, options, objective
-        self._scale = _UNITS / reference
+        self._scale, self._tick = _UNITS / reference, tick
         self.milp = Milp()
         self.picks = [self._one_option(size) for size in options.sizes]
         self._values = self._read_values()
@@ -151,6 +156,7 @@ class Model:
         return edges
 
     def _price(self, layouts: _Layouts, itemsize: int, times: int) -> float:
+        self._tick()
         return sum(
             self._objective.of_route(path, itemsize, times) * self._scale
             + _COLLECTIVE * len(path.transfers)
@@ -209,7 +215,7 @@ class Model:
         return list(itertools.accumulate(changes[:-1]))
 
     def start(self) -> Vector:
-        """Propagation's answer, as far as `timeline` reads a solution."""
+        """Option 0 of every decision, as far as `timeline` reads a solution."""
         solution = np.zeros(len(self.milp.costs))
         for ends, combinations in self._edges.items():
             first = tuple([end.options[0] for end in ends])

@@ -2,15 +2,15 @@
 
 A small program has a decision for every op and free argument. In a larger one, most ops are folded
 into the decision of the operand that they follow, and in a very large one, ops whose surroundings
-look alike share a decision, so that a repeated layer is solved once. Option 0 is propagation's
-answer.
+look alike share a decision, so that a repeated layer is solved once. Option 0 is the best
+answer so far, which at first is propagation's.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 from ..candidates import Candidates
@@ -37,15 +37,36 @@ class Decided(NamedTuple, Generic[_Option]):
     options: tuple[_Option, ...]
 
 
+def groupings(graph: Graph) -> list[tuple[Axes, ...]]:
+    """The groups of fine axes that are placed together, for each of the searches to make.
+
+    Options multiply with each group. So many axes are searched as two groups: each axis in turn,
+    the last one first, and the rest.
+    """
+    axes = graph.grid.whole_axes(graph.grid.main)
+    if len(axes) <= (2 if len(graph.nodes) > _UNFOLDED_NODES else 3):
+        return [axes]
+    return [
+        tuple(sorted([alone, tuple(a for part in axes if part != alone for a in part)]))
+        for alone in axes[::-1]
+    ]
+
+
 class Options:
-    def __init__(self, graph: Graph, start: Choice, least_work: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        start: Choice,
+        axes: tuple[Axes, ...],
+        least_work: bool,
+        tick: Callable[[], None],
+    ) -> None:
         self._graph, self._start, self._least_work = graph, start, least_work
         self.sizes: list[int] = []
         """The number of options of each decision."""
         self.nodes: list[Decided[Strategy]] = []
         self.values: dict[int, Decided[Layout]] = {}
         self.folded = len(graph.nodes) > _UNFOLDED_NODES
-        axes = graph.grid.whole_axes(graph.grid.main)
         fine = [(axis,) for part in axes for axis in part]
         self._axes = axes
         self._units = tuple(fine) if len(fine) <= (2 if self.folded else 3) else axes
@@ -55,6 +76,7 @@ class Options:
         self._colours = _colours(graph) if len(graph.nodes) > _UNTIED_NODES else {}
         self._ties = {node: tie.nodes[0] for tie in graph.ties for node in tie.nodes}
         for value, tensor in graph.arguments.items():
+            tick()
             layouts: tuple[Layout, ...] = ()
             if value not in graph.given:
                 plain = self._enumerated(Kernel.passing(tensor), axes)
@@ -62,6 +84,7 @@ class Options:
             decision = self._decision(self._colours.get(~value, ~value), layouts)
             self.values[value] = Decided(decision, (start.arguments[value], *layouts))
         for node, (kernel, _, outputs) in enumerate(graph.nodes):
+            tick()
             decision, strategies = decided = self._node(node)
             self.nodes.append(decided)
             for index, value in enumerate(outputs):
@@ -180,9 +203,8 @@ class Options:
     def _assignments(self, kernel: Kernel, units: tuple[Axes, ...]) -> Iterator[tuple[Split, ...]]:
         mesh, unsplit = self._graph.grid.main, kernel.unsplit()
         able = [i for i, f in enumerate(kernel.factors) if f.role != "whole" and f.size != 1]
-        orders = itertools.permutations(units) if len(units) <= 3 else [units]
         seen = set()
-        for order in orders:
+        for order in itertools.permutations(units):
             for places in itertools.islice(itertools.product([-1, *able], repeat=len(units)), 4096):
                 splits = list(unsplit)
                 for unit, place in zip(order, places):
