@@ -13,7 +13,7 @@ import time
 
 from mlir_mesh.sharding.grid import Grid
 from mlir_mesh.sharding.layout import Layout, Mesh
-from mlir_mesh.sharding.moves import solve
+from mlir_mesh.sharding.moves import _arrangements, solve
 from mlir_mesh.sharding.routes import route
 
 MESHES = [(2, 4), (8, 8, 8, 8), (2, 4, 16, 32), (4, 4, 16, 16)]
@@ -29,8 +29,8 @@ def random_layout(rng: random.Random, mesh: Mesh, partial: bool) -> Layout:
 
 
 def seconds(source: Layout, target: Layout) -> float:
-    route.cache_clear()
-    solve.cache_clear()
+    for cached in (route, solve, _arrangements):
+        cached.cache_clear()
     start = time.perf_counter()
     route(source, target)
     return time.perf_counter() - start

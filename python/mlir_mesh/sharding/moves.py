@@ -30,7 +30,7 @@ _State = tuple[_Dims, Axes]
 
 _EXHAUSTIVE_AXES = 4
 """Up to this many axes are searched one by one. More are fused into runs that move together."""
-_SEARCH_STEPS = 2500
+_SEARCH_STEPS, _FUSED_SEARCH_STEPS = 2500, 1400
 
 
 class Move(NamedTuple):
@@ -200,18 +200,22 @@ def _orders(axes: Axes) -> Iterator[Axes]:
     return itertools.chain.from_iterable(itertools.permutations(axes, n) for n in lengths)
 
 
-def _arrangements(problem: Problem, counts: list[int], pool: Axes) -> Iterator[_Dims]:
-    """Every way to give the dimensions these counts of tiles from the axes in `pool`."""
+@lru_cache(maxsize=1 << 12)
+def _arrangements(sizes: tuple[int, ...], counts: tuple[int, ...], pool: Axes) -> tuple[_Dims, ...]:
+    """The first ways to give the dimensions these counts of tiles from the axes in `pool`."""
     if not counts:
-        yield ()
-    elif counts[0] == 1:
-        yield from (((), *rest) for rest in _arrangements(problem, counts[1:], pool))
-    else:
-        for axis in pool:
-            if counts[0] % problem.sizes[axis] == 0:
-                left = [counts[0] // problem.sizes[axis], *counts[1:]]
-                for first, *rest in _arrangements(problem, left, _without(pool, axis)):
-                    yield ((axis, *first), *rest)
+        return ((),)
+    if counts[0] == 1:
+        return tuple([((), *rest) for rest in _arrangements(sizes, counts[1:], pool)])
+    found = (
+        ((axis, *first), *rest)
+        for axis in pool
+        if counts[0] % sizes[axis] == 0
+        for first, *rest in _arrangements(
+            sizes, (counts[0] // sizes[axis], *counts[1:]), _without(pool, axis)
+        )
+    )
+    return tuple(itertools.islice(found, math.factorial(_EXHAUSTIVE_AXES)))
 
 
 def _without(axes: Axes, axis: int) -> Axes:
@@ -242,12 +246,12 @@ def _successors(problem: Problem, state: _State, fewest: int) -> Iterator[tuple[
     for move in moves:
         yield move, _apply(state, move)
     if problem.permutes:
-        for after in itertools.islice(_arrangements(problem, counts, sum(dims, unused)), 24):
+        for after in _arrangements(problem.sizes, tuple(counts), sum(dims, unused)):
             if after != dims:
                 yield Move("collective_permute", ()), (after, pending)
 
 
-def _search(problem: Problem, ceiling: float) -> list[Move] | None:
+def _search(problem: Problem, ceiling: float, most_steps: int) -> list[Move] | None:
     """The cheapest series that costs less than `ceiling`, if one is found in time."""
     ends = [problem.count(sum(dims, ())) for dims in (problem.source, problem.target)]
     fewest, final, ceiling = min(ends), 1 / ends[1], ceiling * (1 - 1e-9)
@@ -257,7 +261,7 @@ def _search(problem: Problem, ceiling: float) -> list[Move] | None:
     best: dict[_State, tuple[float, int]] = {start: (0.0, 0)}
     came: dict[_State, tuple[_State, Move]] = {}
     queue, goal, steps = [(0.0, 0, 0.0, start)], (problem.target, ()), 0
-    while queue and steps < _SEARCH_STEPS:
+    while queue and steps < most_steps:
         _, length, cost, state = heapq.heappop(queue)
         if state == goal:
             break
@@ -323,7 +327,8 @@ def solve(problem: Problem) -> tuple[tuple[float, ...], tuple[Move, ...]]:
         target=tuple(map(fuse, problem.target)),
         pending=fuse(problem.pending),
     )
-    if found := _search(fused, cost):
+    few = sum(map(len, runs)) <= _EXHAUSTIVE_AXES
+    if found := _search(fused, cost, _SEARCH_STEPS if few else _FUSED_SEARCH_STEPS):
         moves = [m._replace(axes=spread(m.axes), source_axes=spread(m.source_axes)) for m in found]
     merged: list[Move] = []
     for move in moves:
