@@ -8,6 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from mlir import ir
 from threadpoolctl import ThreadpoolController
 
 from mlir_mesh import RunError
@@ -275,6 +276,13 @@ def in_main(body, shape="2"):
 def test_what_cannot_run_is_refused_when_compiled(parse, text, message):
     with pytest.raises(RunError, match=message):
         Program(parse(text))
+
+
+def test_an_op_that_mlir_does_not_know_is_named(context):
+    context.allow_unregistered_dialects = True
+    module = ir.Module.parse(in_main('%t = "acme.make"() : () -> tensor<2xf32>'))
+    with pytest.raises(RunError, match=r"-:3:6: error: cannot run: .* the op acme\.make"):
+        Program(module)
 
 
 def test_a_thousand_devices(parse):

@@ -121,6 +121,7 @@ def _compile(module: ir.Module, target: Target) -> Compiled:
     if ranks is None:
         _check_wholes(arguments + results, entry)
     _refuse_state(ops)
+    _refuse_unregistered(ops)
     host = HostCalls(module)
     lower_mesh_ops(module, ops, shapes, host)
     wrap(entry, host)
@@ -175,3 +176,9 @@ def _refuse_state(ops: Ops) -> None:
     mutable += [op for op in ops["ml_program.global"] if "is_mutable" in op.attributes]
     if mutable:
         raise RunError(located(mutable[0], "a program with a mutable global cannot run"))
+
+
+def _refuse_unregistered(ops: Ops) -> None:
+    for name, found in ops.items():
+        if found and not found[0].context.is_registered_operation(name):
+            raise RunError(located(found[0], f"cannot run: MLIR does not know the op {name}"))
