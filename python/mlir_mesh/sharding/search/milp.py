@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import highspy
@@ -16,6 +17,7 @@ Vector = NDArray[np.float64]
 
 TOLERANCE = 1e-5
 """A cost that is within this fraction of its bound counts as the least."""
+_SECONDS_A_TICK = 0.1
 
 
 class Relaxed(NamedTuple):
@@ -63,9 +65,7 @@ class Milp:
         solver = self._relaxation = self._relaxation or _solver(presolve="off")
         self._load(solver, costs, np.array(self._bounds))
         solver.setOptionValue("time_limit", solver.getRunTime() + seconds)
-        solver.cbSimplexInterrupt.clear()
-        solver.cbSimplexInterrupt.subscribe(lambda _: tick())
-        solver.run()
+        _run(solver, solver.cbSimplexInterrupt, tick)
         if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         found, cost = solver.getSolution(), solver.getInfo().objective_function_value
@@ -88,8 +88,14 @@ class Milp:
             solver.setSolution(
                 len(start), np.array([*start], np.int32), np.array([*start.values()])
             )
-        solver.cbMipInterrupt.subscribe(lambda event: tick(event.data_out.mip_dual_bound))
-        solver.run()
+        bound = -math.inf
+
+        def note(event: Any) -> None:
+            nonlocal bound
+            bound = event.data_out.mip_dual_bound
+
+        solver.cbMipInterrupt.subscribe(note)
+        _run(solver, solver.cbMipInterrupt, lambda: tick(bound))
         info, status = solver.getInfo(), solver.getModelStatus()
         if status == highspy.HighsModelStatus.kInfeasible:
             return Solution(None, math.inf)
@@ -111,6 +117,21 @@ class Milp:
             indices = np.array([index for row in terms for index in row], np.int32)
             values = np.array([value for row in terms for value in row.values()])
             solver.addRows(len(rows), lows, highs, len(values), starts[:-1], indices, values)
+
+
+def _run(solver: Any, polls: Any, tick: Callable[[], None]) -> None:
+    """Solves on another thread, since HiGHS swallows a Ctrl-C that strikes in its callbacks."""
+    abandoned = False
+    polls.subscribe(lambda event: event.interrupt(abandoned))
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            running = pool.submit(solver.run)
+            while not wait([running], _SECONDS_A_TICK).done:
+                tick()
+        finally:
+            abandoned = True
+    polls.clear()
+    running.result()
 
 
 def _solver(**options: object) -> Any:
