@@ -5,7 +5,7 @@ import pytest
 
 import mlir_mesh
 from mlir_mesh.dialect.layouts import entry_function
-from mlir_mesh.report.cost import argument_names
+from mlir_mesh.dialect.names import argument_names
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torch_mlir")

@@ -7,7 +7,7 @@ import pytest
 from mlir_mesh.errors import PlanError
 from mlir_mesh.sharding import limits
 from mlir_mesh.sharding.layout import DYNAMIC, Mesh
-from mlir_mesh.sharding.plan import Plan
+from mlir_mesh.sharding.plan import Plan, signature_layouts
 
 NAMED = {"data": 2, "model": 4}
 NAMES = ["x", "layers.0.q_proj.weight", "layers.1.q_proj.weight", "layers.0.norm.weight", "steps"]
@@ -18,7 +18,7 @@ def split_axes(plan, names=NAMES, shapes=SHAPES, results=((8, 16), (8,))):
     def axes(layout):
         return layout and [list(split.axes) for split in layout.dims]
 
-    args, outs = plan.layouts(Mesh("mesh", plan.mesh), names, shapes, results)
+    args, outs = signature_layouts(plan, Mesh("mesh", plan.mesh), names, shapes, results)
     return [axes(each) for each in args], [axes(each) for each in outs]
 
 

@@ -12,9 +12,10 @@ import mlir_mesh
 
 from ..dialect.diagnostics import parse_module
 from ..dialect.layouts import entry_function, read_signature
+from ..dialect.names import argument_names
 from ..errors import MeshError, PlanError
 from ..passes.searching import SearchResult
-from ..report.cost import argument_names, base_mesh
+from ..report.cost import base_mesh
 from ..sharding.layout import Layout, Mesh
 from ..sharding.plan import Plan
 from ..sharding.plan_syntax import ShardingSpec, as_integer

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..dialect.diagnostics import parse_module
 from ..dialect.layouts import entry_function
+from ..dialect.names import argument_names
 from ..errors import MeshError, PlanError, RunError
-from ..report.cost import argument_names
 from ..runtime import Program
 from ..sharding.plan_syntax import read_mesh
 from .arrays import arguments_in, read_arrays, write_results

@@ -12,6 +12,7 @@ from ..sharding.plan_syntax import MeshSpec, ShardingSpec, read_layout, read_mes
 from . import layouts
 from .attributes import read_shape
 from .diagnostics import located
+from .names import axis_names, name_axes
 
 
 def annotate(
@@ -45,8 +46,7 @@ def annotate(
             with ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]):
                 declaration = layouts.declare_mesh(declared)
             if names:
-                named = ir.ArrayAttr.get([ir.StringAttr.get(name) for name in names])
-                declaration.attributes["mesh.axis_names"] = named
+                name_axes(declaration, names)
         after = ir.InsertionPoint.after if is_result else ir.InsertionPoint.at_block_begin
         with after(owner if is_result else value.owner):
             shard = ir.Operation.create(
@@ -57,17 +57,6 @@ def annotate(
             ).operation
     value.replace_all_uses_except(shard.result, shard)
     return shard.result
-
-
-def axis_names(mesh_op: ir.Operation) -> tuple[str, ...] | None:
-    if "mesh.axis_names" not in mesh_op.attributes:
-        return None
-    return tuple([name.value for name in mesh_op.attributes["mesh.axis_names"]])
-
-
-def declared_meshes(module: ir.Operation) -> list[ir.Operation]:
-    ops = [op.operation for op in module.regions[0].blocks[0].operations]
-    return [op for op in ops if op.name in layouts.MESH_OPS]
 
 
 def _module_around(op: ir.Operation) -> ir.Operation:
@@ -82,7 +71,7 @@ def _find_mesh(
     module: ir.Operation, spec: MeshSpec | None
 ) -> tuple[Mesh, tuple[str, ...] | None, bool]:
     """The mesh, the names of its axes, and whether the module declares it already."""
-    meshes = {layouts.read_mesh(op): axis_names(op) for op in declared_meshes(module)}
+    meshes = {layouts.read_mesh(op): axis_names(op) for op in layouts.declared_meshes(module)}
     symbols = {f"@{mesh.name}": mesh for mesh in meshes}
     if spec is None:
         if len(meshes) != 1:

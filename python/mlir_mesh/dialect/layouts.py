@@ -38,6 +38,11 @@ def read_mesh(mesh_op: ir.Operation) -> Mesh:
     return Mesh(fields["sym_name"], (*sizes, *[DYNAMIC] * (fields["rank"] - len(sizes))))
 
 
+def declared_meshes(module: ir.Operation) -> list[ir.Operation]:
+    ops = [op.operation for op in module.regions[0].blocks[0].operations]
+    return [op for op in ops if op.name in MESH_OPS]
+
+
 def find_mesh(from_op: ir.Operation, name: str) -> Mesh:
     symbol = native.lookup(from_op, name)
     if symbol is None or symbol.name not in MESH_OPS:

@@ -11,10 +11,11 @@ from mlir import ir
 from ..dialect import native
 from ..dialect.diagnostics import located
 from ..dialect.layouts import declare_mesh, entry_function, read_signature, record_signature
+from ..dialect.names import given_names, name_arguments, name_axes
 from ..errors import PartitionError
 from ..sharding.graph import Choice
 from ..sharding.layout import Layout, Mesh, Shape
-from ..sharding.plan import Plan
+from ..sharding.plan import Plan, signature_layouts
 from ..sharding.propagation import propagate
 from .annotations import free_name
 from .callees import Callees, function_type, has_body, symbol, update_type
@@ -224,22 +225,13 @@ class _Function:
         mesh = Mesh("mesh", tuple(plan.mesh))
         return mesh._replace(name=free_name(self.function, mesh))
 
-    def _argument_names(self) -> list[str | None]:
-        attributes = self.function.attributes
-        if "arg_attrs" not in attributes:
-            return [None] * len(self.shapes[0])
-        return [
-            own["mesh.name"].value if "mesh.name" in own else None
-            for own in attributes["arg_attrs"]
-        ]
-
     def _boundary(self, plan: Plan | None) -> tuple[Layouts, Layouts]:
         """The layouts of the tensors among the arguments and among the results."""
         sides: tuple[Layouts, Layouts] = [None] * len(self.shapes[0]), [None] * len(self.shapes[1])
         if plan:
             mesh = self._mesh(plan)
             self.reader.annotations.use_mesh(mesh, self.function)
-            sides = plan.layouts(mesh, self._argument_names(), *self.shapes)
+            sides = signature_layouts(plan, mesh, given_names(self.function), *self.shapes)
         arguments, results = (
             [layout for layout, shape in zip(layouts, shapes) if shape is not None]
             for layouts, shapes in zip(sides, self.shapes)
@@ -251,21 +243,9 @@ class _Function:
         mesh = self._mesh(plan)
         self._declare(mesh)
         if plan.axis_names and (declared := native.lookup(self.function, mesh.name)):
-            names = [ir.StringAttr.get(name) for name in plan.axis_names]
-            declared.attributes["mesh.axis_names"] = ir.ArrayAttr.get(names)
+            name_axes(declared, plan.axis_names)
         if plan.arg_names:
-            attributes = self.function.attributes
-            old = (
-                attributes["arg_attrs"] if "arg_attrs" in attributes else [()] * len(plan.arg_names)
-            )
-            attributes["arg_attrs"] = ir.ArrayAttr.get(
-                [
-                    ir.DictAttr.get(
-                        {"mesh.name": ir.StringAttr.get(name), **{e.name: e.attr for e in own}}
-                    )
-                    for name, own in zip(plan.arg_names, old)
-                ]
-            )
+            name_arguments(self.function, plan.arg_names)
 
     def _declare(self, mesh: Mesh) -> None:
         if mesh not in self._declared:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from mlir import ir
 
 from ..dialect.diagnostics import where
+from ..dialect.names import given_names
 from ..sharding.graph import FREE, Choice
 from ..sharding.layout import Layout
 from ..sharding.routes import route
@@ -49,6 +50,7 @@ class Explanation:
 
     def __init__(self, program: Program, choice: Choice) -> None:
         self._program, self._choice = program, choice
+        self._names = given_names(program.function)
         self._values: dict[int, _Origins] = {}
         self._nodes: list[_Origins] = []
         self._moved: dict[int, float] = defaultdict(float)
@@ -57,9 +59,8 @@ class Explanation:
 
     def _argument(self, value: int) -> str:
         number = ir.BlockArgument(self._program.snapshot.value(value)).arg_number
-        attributes = self._program.function.attributes
-        own = attributes["arg_attrs"][number] if "arg_attrs" in attributes else {}
-        return f"argument {number}" + (f" ({own['mesh.name'].value})" if "mesh.name" in own else "")
+        name = self._names[number]
+        return f"argument {number}" + ("" if name is None else f" ({name})")
 
     def _trace_forward(self) -> None:
         """An op has each axis from the operands that came with that axis where the op wants it."""

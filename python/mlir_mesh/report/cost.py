@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
-from ..dialect.annotate import axis_names, declared_meshes
 from ..dialect.diagnostics import where
-from ..dialect.layouts import entry_function, find_mesh, read_mesh, read_signature
+from ..dialect.layouts import declared_meshes, entry_function, find_mesh, read_mesh, read_signature
+from ..dialect.names import argument_names, axis_names
 from ..passes.memory import Memory, peak_memory
 from ..sharding.layout import DYNAMIC, Axes, Layout, Mesh, Shape, product
 from .executions import Execution, executions
@@ -193,18 +193,6 @@ class Analysis:
             location=where(op.location),
             why=why,
         )
-
-
-def argument_names(function: ir.Operation) -> list[str]:
-    """A distinct name for each argument: its own, or else `arg0`, `arg1` and so on."""
-    names = [f"arg{index}" for index in range(len(function.regions[0].blocks[0].arguments))]
-    if "arg_attrs" in function.attributes:
-        taken = set(names)
-        for index, attributes in enumerate(function.attributes["arg_attrs"]):
-            if "mesh.name" in attributes and (name := attributes["mesh.name"].value) not in taken:
-                names[index] = name
-                taken.add(name)
-    return names
 
 
 def base_mesh(

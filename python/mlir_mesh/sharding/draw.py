@@ -61,8 +61,7 @@ class Drawing:
         across = len(split) > 1 or split == [len(layout.dims) - 1]
         self._down, self._across = (split[:-1], split[-1:]) if across else (split, [])
 
-    @property
-    def caption(self) -> str:
+    def _caption(self) -> str:
         layout = self._layout
         parts = [
             f"dimension {dim} over {spell_axes(split.axes, self._names)}"
@@ -78,7 +77,7 @@ class Drawing:
     def __repr__(self) -> str:
         rows = self._rows()
         if not rows:
-            return self.caption
+            return self._caption()
         widths = [max(len(cell.text) for cell in column) for column in zip(*rows)]
         margin = " " * widths[0]
 
@@ -90,14 +89,20 @@ class Drawing:
             return f"{margin} {left}{middle.join('─' * (n + 2) for n in widths[1:])}{right}"
 
         body = f"\n{rule('├', '┼', '┤')}\n".join(line(row, "│") for row in rows[1:])
-        parts = [self.caption, line(rows[0], " "), rule("┌", "┬", "┐"), body, rule("└", "┴", "┘")]
+        parts = [
+            self._caption(),
+            line(rows[0], " "),
+            rule("┌", "┬", "┐"),
+            body,
+            rule("└", "┴", "┘"),
+        ]
         return "\n".join(part for part in parts if part)
 
     def _repr_html_(self) -> str:
         tables = _table(self._rows(), "Tiles of the tensor, and their devices", "4px 14px")
         tables += _table(self._mesh_rows(), "Devices of the mesh, coloured by tile", "2px 5px")
         return (
-            f"<div>{html.escape(self.caption)}</div>"
+            f"<div>{html.escape(self._caption())}</div>"
             f'<div style="display:flex;flex-wrap:wrap;gap:4px 20px;align-items:end">{tables}</div>'
         )
 

@@ -74,35 +74,6 @@ class Plan:
         with replacing(path) as file:
             file.write(format_fields(self._fields(), path).encode())
 
-    def layouts(
-        self,
-        mesh: Mesh,
-        arg_names: Sequence[str | None],
-        arg_shapes: Sequence[Shape | None],
-        result_shapes: Sequence[Shape | None],
-    ) -> tuple[list[Layout | None], list[Layout | None]]:
-        """The layouts of a function's arguments and results.
-
-        A shape of None is a value that is not a tensor. Its layout is None, as is a free tensor's.
-        """
-        outs = [f"out{index}" for index in range(len(result_shapes))]
-        try:
-            return (
-                _layouts(self.args, "argument", mesh, self._names(arg_names), arg_shapes),
-                _layouts(self.results, "result", mesh, outs, result_shapes),
-            )
-        except PlanError as error:
-            raise PlanError(f"{self._origin}{error}") from None
-
-    def _names(self, own: Sequence[str | None]) -> Sequence[str]:
-        if self.arg_names is None:
-            return [name or f"arg{index}" for index, name in enumerate(own)]
-        if len(self.arg_names) != len(own):
-            raise PlanError(
-                f"the plan names {len(self.arg_names)} arguments, but the function has {len(own)}"
-            )
-        return self.arg_names
-
     def _fields(self) -> dict[str, Any]:
         """The constructor's arguments, as a file holds them."""
         names = self.axis_names
@@ -128,6 +99,37 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"Plan({', '.join(f'{key}={value!r}' for key, value in self._fields().items())})"
+
+
+def signature_layouts(
+    plan: Plan,
+    mesh: Mesh,
+    arg_names: Sequence[str | None],
+    arg_shapes: Sequence[Shape | None],
+    result_shapes: Sequence[Shape | None],
+) -> tuple[list[Layout | None], list[Layout | None]]:
+    """The layouts that a plan gives a function's arguments and results.
+
+    A shape of None is a value that is not a tensor. Its layout is None, as is a free tensor's.
+    """
+    outs = [f"out{index}" for index in range(len(result_shapes))]
+    try:
+        return (
+            _layouts(plan.args, "argument", mesh, _names(plan, arg_names), arg_shapes),
+            _layouts(plan.results, "result", mesh, outs, result_shapes),
+        )
+    except PlanError as error:
+        raise PlanError(f"{plan._origin}{error}") from None
+
+
+def _names(plan: Plan, own: Sequence[str | None]) -> Sequence[str]:
+    if plan.arg_names is None:
+        return [name or f"arg{index}" for index, name in enumerate(own)]
+    if len(plan.arg_names) != len(own):
+        raise PlanError(
+            f"the plan names {len(plan.arg_names)} arguments, but the function has {len(own)}"
+        )
+    return plan.arg_names
 
 
 def _layouts(
