@@ -125,6 +125,20 @@ def test_saved_choices_give_the_same_cost_again(command, flags):
     assert set(mlir_mesh.Plan.load("saved.toml").args) == {"x", "fc.weight"}
 
 
+def test_a_saved_plan_warns_when_a_later_use_moves_more(command):
+    command(f"{PARTITION} --save-plan saved.json")
+    saved = json.loads(Path("saved.json").read_text())
+    assert saved["max_bytes"] == 96
+    assert "warning" not in command("partition model.mlir --plan saved.json").err
+    Path("saved.json").write_text(json.dumps({**saved, "results": {"0": []}}))
+    assert "is 96; --search may move fewer" in command("partition model.mlir --plan saved.json").err
+    assert "warning" not in command("partition model.mlir --plan saved.json --mesh 2x2").err
+
+
+def test_a_search_with_no_time_to_split_anything_says_so(command):
+    assert "raise --time-limit" in command("partition model.mlir --mesh 2x4 --time-limit 1ns").err
+
+
 def test_a_mesh_alone_splits_nothing_and_says_so(command):
     assert "nothing is split; --search" in command("check model.mlir --mesh 2x4").err
 

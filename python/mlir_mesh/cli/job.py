@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,12 +16,12 @@ from ..dialect.layouts import entry_function, read_signature
 from ..dialect.names import argument_names
 from ..errors import MeshError, PlanError
 from ..passes.searching import SearchResult
-from ..report.cost import base_mesh
+from ..report.cost import base_mesh, cost
 from ..sharding.layout import Layout, Mesh
 from ..sharding.plan import Plan
 from ..sharding.plan_syntax import ShardingSpec, as_integer
-from .files import display_name, read_ir, writing
-from .quantities import quantity
+from .files import check_outputs, display_name, read_ir, writing
+from .quantities import per_axis, quantity
 
 
 class Job:
@@ -32,6 +33,7 @@ class Job:
     def __init__(self, flags: argparse.Namespace, outputs: ExitStack) -> None:
         self.flags, self.outputs = flags, outputs
         self.name = display_name(flags.model)
+        check_outputs(getattr(flags, "output", None), flags.save_plan, flags.save_annotated)
         self._source = read_ir(flags.model)
         self.plan = _plan(flags)
         self.options = {"entry": flags.entry, "portable": flags.portable}
@@ -90,11 +92,14 @@ class Job:
             index if name == f"arg{index}" or as_integer(name) is not None else name
             for index, name in enumerate(names)
         ]
+        # The layouts inside are not saved, so a later use must notice if it chooses worse ones.
+        moved = cost(module, self.flags.entry).bytes
         return Plan(
             dict(zip(axes, mesh.shape)) if axes else mesh.shape,
             {key: _sharding(each, mesh) for key, each in zip(keys, args) if each},
             {index: _sharding(each, mesh) for index, each in enumerate(results) if each},
             arg_names=self.plan.arg_names if self.plan else None,
+            max_bytes=None if moved is None else math.ceil(moved),
         )
 
 
@@ -123,6 +128,8 @@ def _plan(flags: argparse.Namespace) -> Plan | None:
     if renamed or len(free.mesh) != len(plan.mesh):
         axes = ", ".join(plan.axis_names) if plan.axis_names else len(plan.mesh)
         raise PlanError(f"--mesh resizes the plan's mesh, so it must have the same axes ({axes})")
+    if free.mesh != plan.mesh:
+        plan.max_bytes = None
     plan.mesh, plan.axis_names = free.mesh, free.axis_names or plan.axis_names
     return plan
 
@@ -137,8 +144,7 @@ def _search_options(flags: argparse.Namespace) -> dict[str, Any]:
     hardware: dict[str, Any] = {}
     for name in ("bandwidth", "latency"):
         if (figures := getattr(flags, name)) is not None:
-            values = tuple([quantity(f"--{name}", each) for each in figures.split(",")])
-            hardware[name] = values if len(values) > 1 else values[0]
+            hardware[name] = per_axis(f"--{name}", figures)
     if flags.flops is not None:
         hardware["flops"] = quantity("--flops", flags.flops)
     if hardware:

@@ -20,7 +20,7 @@ _FLAGS = {
     "--bandwidth": (_LARGE, r"B(?:/s|ps)?|(?<![A-Z])b/s", "25GB/s"),
     "--flops": (_LARGE, r"(?i:flops?(?:/s)?)", "300T"),
     "--latency": (_SMALL, r"s", "5us"),
-    "--time-limit": (_SMALL, r"s", "60"),
+    "--time-limit": (_SMALL, r"s", "60s"),
     "--tolerance": ({"": 1.0}, r"", "1e-3"),
 }
 
@@ -36,3 +36,19 @@ def quantity(flag: str, text: str) -> float:
         if math.isfinite(value) and (value > 0 or flag in ("--latency", "--tolerance")):
             return value
     raise MeshError(f"{flag} takes a positive figure such as {example}, not {text!r}")
+
+
+def per_axis(flag: str, text: str) -> float | tuple[float, ...]:
+    """One figure for all the axes of a mesh, or one for each, with commas between."""
+    parts = [part.strip() for part in text.split(",")]
+    if len(parts) == 1:
+        return quantity(flag, text)
+    # In `1,500MB/s` and `25,600GB/s`, the first figure is not meant as bytes a second.
+    has_unit = {part[-1:].isalpha() for part in parts if part != "0"}
+    if len(has_unit) > 1 or "=" in text:
+        example = _FLAGS[flag][2]
+        raise MeshError(
+            f"{flag} takes a figure for each mesh axis, in order and each with its unit, "
+            f"such as {example},{example}, not {text!r}"
+        )
+    return tuple([quantity(flag, part) for part in parts])

@@ -17,10 +17,14 @@ def summarize(job: Job, cost: Cost, stream: TextIO, check: dict[str, Any] | None
     found, limit = job.found, job.plan.max_bytes if job.plan else None
     if limit is not None and cost.bytes is not None and cost.bytes > limit:
         over = f"a device receives {cost.bytes:,} bytes, but the plan's max_bytes is {limit:,}"
-        print(f"{job.name}: warning: {over}", file=sys.stderr)
+        hint = "" if found else "; --search may move fewer"
+        print(f"{job.name}: warning: {over}{hint}", file=sys.stderr)
     layouts = [*cost.arguments.values(), *cost.results.values()]
-    if job.flags.mesh and not found and not cost.collectives and all(x.replicated for x in layouts):
-        print(f"{job.name}: warning: nothing is split; --search finds a plan", file=sys.stderr)
+    if not cost.collectives and all(layout.replicated for layout in layouts):
+        if found and found.gap:
+            print(f"{job.name}: warning: nothing is split; raise --time-limit", file=sys.stderr)
+        elif job.flags.mesh and not found:
+            print(f"{job.name}: warning: nothing is split; --search finds a plan", file=sys.stderr)
     if job.flags.json:
         document = cost.to_dict()
         if found:

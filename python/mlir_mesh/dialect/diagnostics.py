@@ -20,7 +20,11 @@ _OTHER_BRACES = 20
 
 def _position(location: ir.Location) -> str | None:
     if location.is_a_file():
-        return f"{location.filename}:{location.start_line}:{location.start_col}"
+        # Line 0 is the whole file: the parser puts an implicit module there.
+        line = location.start_line
+        return (
+            f"{location.filename}:{line}:{location.start_col}" if line else str(location.filename)
+        )
     if location.is_a_name():
         return _position(location.child_loc)
     if location.is_a_callsite():
@@ -48,7 +52,7 @@ def emit_error(message: str, fallback: ir.Location) -> None:
         file, line, column, message = match.groups()
         if line:
             location = ir.Location.file(file, int(line), int(column), context=fallback.context)
-    native.emit(location, "error", message)
+    native.emit(location, "error", message.removeprefix(f"{where(location)}: error: "))
 
 
 def _refuse_deep_text(data: bytes, name: str) -> None:

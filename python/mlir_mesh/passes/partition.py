@@ -59,7 +59,10 @@ def _default_plan(module: ir.Operation, search: bool, entry: str | None) -> Plan
     meshes = [op for op in native.find_ops(module, "mesh.mesh") if op.name == "mesh.mesh"]
     if read_signature(function):
         raise PartitionError(located(function, "this function is partitioned already"))
-    if not (search and meshes):
+    if search and not meshes:
+        message = "a search needs a mesh, and the module declares none; give a mesh or a plan"
+        raise PartitionError(located(function, message))
+    if not search:
         raise PartitionError(located(function, "there is no plan, and no mesh.shard annotation"))
     return Plan(mesh=read_mesh(meshes[0]).shape, args={"*": None})
 
