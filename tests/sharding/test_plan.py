@@ -165,6 +165,7 @@ def test_a_file_of_several_plans_names_the_arguments(tmp_path):
         ("p.json", b'{"mesh": [2], "args": None}', "at 'None}'"),
         ("p.json", b"[" * 100_000, "invalid JSON"),
         ("p.toml", b"mesh = [2]\n[args]\nx = [null]", "p.toml:3:6: error: .*TOML has no null"),
+        ("p.toml", "mesh =\u00a0[2]\r\n".encode(), r"p.toml:1:7: .*value, at '.xa0\[2\]'$"),
         ("p.toml", "mesh = [2]".encode("utf-16"), "save it as UTF-8"),
     ],
     ids=lambda value: value[:30] if isinstance(value, bytes) else "",

@@ -35,12 +35,14 @@ def _parse(path: StrPath) -> object:
         data = read_bytes(path, limits.PLAN_BYTES + 1)
         if len(data) > limits.PLAN_BYTES:
             raise PlanError(f"{path}: error: a plan file is at most {limits.PLAN_BYTES >> 20} MiB")
-        if _is_toml(path):
-            return tomllib.loads(decode(data, path))
+        text = decode(data, path) if _is_toml(path) else None
     except MeshError as error:
         raise PlanError(str(error)) from None
-    except (ValueError, RecursionError) as error:
-        raise PlanError(_toml_message(path, str(error))) from None
+    if text is not None:
+        try:
+            return tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise PlanError(_toml_message(path, text, str(error))) from None
     try:
         return json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -61,14 +63,16 @@ def _json_cause(error: json.JSONDecodeError) -> str:
     return f"{error.msg}, at {rest.splitlines()[0][:20]!r}"
 
 
-def _toml_message(path: StrPath, message: str) -> str:
+def _toml_message(path: StrPath, text: str, message: str) -> str:
     place = ""
     if found := re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message):
-        message, place = found[1], f":{found[2]}:{found[3]}"
-    if message == "Invalid value":
-        message += (
-            f' (TOML has no null: write [] for a whole dimension, "{FREE}" for a free tensor)'
-        )
+        place = f":{found[2]}:{found[3]}"
+        rest = text.split("\n")[int(found[2]) - 1][int(found[3]) - 1 :].removesuffix("\r")
+        message = f"{found[1]}, at {rest[:20]!r}" if rest else found[1]
+        if rest.lower().startswith(("null", "none")):
+            message += (
+                f' (TOML has no null: write [] for a whole dimension, "{FREE}" for a free tensor)'
+            )
     return f"{path}{place}: error: invalid TOML: {message}"
 
 
