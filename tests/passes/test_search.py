@@ -121,12 +121,25 @@ def test_with_a_compute_rate_work_is_repeated_where_that_is_quicker():
     [
         ({"memory": 0}, "memory must be a positive number"),
         ({"time_limit": "soon"}, "time_limit must be a positive number"),
+        ({"hardware": {"bandwidth": 1}}, "hardware must be a mlir_mesh.Hardware"),
         ({"hardware": Hardware([1, 2, 3])}, "bandwidth has 3 values, but the mesh has 2 axes"),
     ],
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(PlanError, match=message):
         searched(**options)
+
+
+@pytest.mark.parametrize("value", ["25", "25GB/s", {"data": 1e9}, [], [1, None], -1, float("nan")])
+@pytest.mark.parametrize("name", ["bandwidth", "latency", "flops"])
+def test_hardware_takes_only_numbers(name, value):
+    with pytest.raises(PlanError, match=f"{name} must be"):
+        Hardware(**{"bandwidth": 1, name: value})
+
+
+def test_figures_may_come_from_numpy():
+    _, _, cost = searched(memory=np.int64(14_000), hardware=Hardware(np.array([1e9, 1e11])))
+    assert list(cost.by_axes) == [(1,)]
 
 
 def test_the_pass_annotates_for_spmdization():

@@ -65,3 +65,13 @@ def test_names_stay_text_in_a_notebook():
 def test_a_sharding_longer_than_the_shape_is_refused():
     with pytest.raises(PlanError, match="the rank is 1"):
         draw((4,), [0, 1], (2, 2))
+
+
+@pytest.mark.parametrize("shape", [np.ones((4, 4)), 8, "8x4", (-3, 4), (2.5,)])
+def test_what_is_not_a_shape_is_refused(shape):
+    with pytest.raises(PlanError, match="a shape such as"):
+        draw(shape, [0], 2)
+
+
+def test_a_size_of_none_is_dynamic():
+    assert str(draw((None, 4), [0], 2)).startswith("?x4 in tiles of ?x4")

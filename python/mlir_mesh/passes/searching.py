@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from dataclasses import dataclass
+from numbers import Real
 
 from ..dialect.diagnostics import located
 from ..errors import PartitionError, PlanError
@@ -32,8 +33,10 @@ class Searcher:
         self, memory: int | None, time_limit: float | None, hardware: Hardware | None
     ) -> None:
         for name, value in (("memory", memory), ("time_limit", time_limit)):
-            if value is not None and not (isinstance(value, int | float) and value > 0):
+            if value is not None and not (isinstance(value, Real) and float(value) > 0):
                 raise PlanError(f"{name} must be a positive number, not {value!r}")
+        if hardware is not None and not isinstance(hardware, Hardware):
+            raise PlanError(f"hardware must be a mlir_mesh.Hardware, not {hardware!r}")
         self._memory, self._hardware = memory, hardware
         self._limit = time_limit or TIME_LIMIT
         self._began = self._shown = time.monotonic()

@@ -132,6 +132,8 @@ def grouped(
 
 def cost(module: ir.Module | ir.Operation, entry: str | None = None) -> Cost:
     """What one call of a module's entry function costs one device."""
+    if not hasattr(module, "operation"):
+        raise TypeError(f"expected an mlir.ir.Module, not {type(module).__name__}")
     return Analysis(module, entry).cost
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import PlanError
 from .layout import DYNAMIC, Axes, Layout, Mesh, Shape, Split, tile_size
-from .plan_syntax import MeshSpec, ShardingSpec, read_layout, read_mesh
+from .plan_syntax import MeshSpec, ShardingSpec, as_integer, brief, read_layout, read_mesh
 
 _MOST_TILES = 8
 """Along one side. Of more, the first ones and the last are drawn."""
@@ -29,7 +29,16 @@ def draw(
     if mesh is None:
         raise PlanError("drawing a shape takes a sharding and a mesh")
     sizes, names = read_mesh(mesh)
-    return Drawing(read_layout(Mesh("mesh", sizes), names, tuple(tensor), sharding), names)
+    return Drawing(read_layout(Mesh("mesh", sizes), names, _shape(tensor), sharding), names)
+
+
+def _shape(spec: object) -> Shape:
+    if isinstance(spec, list | tuple):
+        sizes = [DYNAMIC if size is None else as_integer(size) for size in spec]
+        known = [size for size in sizes if size is not None and size >= DYNAMIC]
+        if known == sizes:
+            return tuple(known)
+    raise PlanError(f"draw takes a layout, or a shape such as (8, 16), not {brief(spec)}")
 
 
 def spell_shape(shape: Shape) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 from ...errors import PlanError
 from ..graph import Choice, Graph, reshardings
@@ -26,15 +28,22 @@ class Hardware:
     """Floating-point operations a second. None: split every contraction as far as it goes."""
 
     def __post_init__(self) -> None:
-        rates = [*_listed(self.bandwidth), *([] if self.flops is None else [self.flops])]
-        if not all(0 < rate < math.inf for rate in rates):
-            raise PlanError(f"bandwidth and flops must be positive numbers, unlike those of {self}")
-        if not all(0 <= delay < math.inf for delay in _listed(self.latency)):
-            raise PlanError(f"latency must be a number of seconds, not {self.latency}")
+        each = "or a list of one for each mesh axis"
+        if not _finite(rates := _listed(self.bandwidth)) or min(rates) <= 0:
+            raise PlanError(f"bandwidth must be a positive number, {each}, not {self.bandwidth!r}")
+        if not _finite(delays := _listed(self.latency)) or min(delays) < 0:
+            raise PlanError(f"latency must be a number of seconds, {each}, not {self.latency!r}")
+        if self.flops is not None and not (_finite([self.flops]) and self.flops > 0):
+            raise PlanError(f"flops must be a positive number, not {self.flops!r}")
 
 
-def _listed(values: float | Sequence[float]) -> list[float]:
-    return [float(value) for value in values] if isinstance(values, Sequence) else [float(values)]
+def _finite(values: Sequence[object]) -> bool:
+    return bool(values) and all(isinstance(each, Real) and math.isfinite(each) for each in values)
+
+
+def _listed(values: Any) -> list[Any]:
+    several = isinstance(values, Collection) and not isinstance(values, str | Mapping)
+    return list(values) if several else [values]
 
 
 class Objective:
@@ -46,7 +55,7 @@ class Objective:
         self._speeds: list[dict[int, float]] = []
         parts = graph.grid.parts
         for name in ("bandwidth", "latency") if hardware else ():
-            values = _listed(getattr(hardware, name))
+            values = [float(value) for value in _listed(getattr(hardware, name))]
             if len(values) not in (1, len(parts)):
                 raise PlanError(
                     f"{name} has {len(values)} values, but the mesh has {len(parts)} axes"
