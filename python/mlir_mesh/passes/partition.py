@@ -15,7 +15,8 @@ from ..dialect.layouts import entry_function, read_mesh, read_signature
 from ..errors import PartitionError, PlanError
 from ..sharding.plan import Plan
 from ..sharding.search.objective import Hardware
-from .driver import Job, by_propagation, run
+from .driver import by_propagation, run
+from .function import Job
 from .searching import Searcher, SearchResult
 from .upgrade import upgrade
 

@@ -20,7 +20,8 @@ def sharding_propagation(
 ) -> None:
     """Annotates every tensor with a layout, following the annotations that there are."""
     from ..sharding.propagation import propagate
-    from .driver import Job, run
+    from .driver import run
+    from .function import Job
 
     job = Job(
         lambda program, _: propagate(program.graph, traversal), annotate=True, portable=portable

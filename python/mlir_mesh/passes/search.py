@@ -19,7 +19,8 @@ def sharding_search(
 ) -> None:
     """Annotates every tensor with the layouts that move the fewest bytes."""
     from ..sharding.plan import Plan
-    from .driver import Job, run
+    from .driver import run
+    from .function import Job
     from .searching import Searcher
 
     if mesh and op.name != "builtin.module":

@@ -12,7 +12,7 @@ from ..errors import PartitionError, PlanError
 from ..sharding.graph import Choice, traffic
 from ..sharding.propagation import propagate
 from ..sharding.search.objective import Hardware
-from .driver import Trial
+from .function import Trial
 from .program import Program
 
 TIME_LIMIT = 45.0

@@ -12,7 +12,8 @@ def spmdization(
     op: ir.Operation, *, record: bool = False, portable: bool = False, strict: bool = False
 ) -> None:
     """Rewrites an annotated program into the one that each device runs."""
-    from .driver import Job, by_propagation, run
+    from .driver import by_propagation, run
+    from .function import Job
 
     job = Job(by_propagation, record=record, portable=portable, strict=strict)
     run(op, job)
