@@ -80,6 +80,6 @@ class Searcher:
         now = time.monotonic()
         if now - self._shown > 0.25 and sys.stderr.isatty():
             self._shown = now
-            state = f"within {gap:.1%} of the best" if gap < 1 else "no bound yet"
+            state = f"within {gap:.1%} of the best" if gap < 1 else "no gap known yet"
             text = f"searching: {now - self._began:.0f} of {self._limit:.0f} s, {state}"
             print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
