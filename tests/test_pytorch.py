@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import mlir_mesh
-from mlir_mesh.dialect.layouts import entry_function
 from mlir_mesh.dialect.names import argument_names
+from mlir_mesh.dialect.signatures import entry_function
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torch_mlir")

@@ -9,7 +9,7 @@ from mlir import ir
 
 from mlir_mesh.cli.compare import compare
 from mlir_mesh.cli.inputs import candidates
-from mlir_mesh.dialect.layouts import entry_function
+from mlir_mesh.dialect.signatures import entry_function
 
 CHECK = "check model.mlir --plan plan.json"
 LLAMA = Path(__file__).parents[2] / "examples/llama"

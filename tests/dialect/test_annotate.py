@@ -4,7 +4,7 @@ from mlir import ir
 
 import mlir_mesh
 from mlir_mesh.dialect.annotate import annotate
-from mlir_mesh.dialect.layouts import entry_function
+from mlir_mesh.dialect.signatures import entry_function
 
 MESH = {"data": 2, "model": 4}
 

@@ -1,7 +1,7 @@
 import pytest
 from mlir import ir
 
-from mlir_mesh.dialect.layouts import entry_function
+from mlir_mesh.dialect.signatures import entry_function
 from mlir_mesh.passes.memory import peak_memory
 
 T = "tensor<25xf32>"  # 100 bytes

@@ -240,6 +240,8 @@ class Program:
 
 
 def generate(rng, families):
+    if rng.random() < 0.5:  # With few kinds of op, each meets the others often.
+        families = rng.sample(families, rng.randint(2, 3))
     program = Program(rng)
     first = program.argument(program.shape(), program.element)
     program.pool.append(program.annotated(first, for_users=False))

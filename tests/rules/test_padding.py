@@ -50,3 +50,25 @@ def test_appending_to_split_rows_does_not_gather_them():
 
 def test_concatenation_of_operands_that_all_devices_have_moves_nothing():
     assert moved(concat(0, "5x3", "6x3", "11@0x3")) == {}
+
+
+@pytest.mark.parametrize(
+    ("user", "y", "out"),
+    [
+        ("tensor.concat dim(0) %p, %y : (!p, !y) -> !out", "5@0x3", "14@0x3"),
+        ("tensor.concat dim(0) %y, %p, %y : (!y, !p, !y) -> !out", "5@0x3", "19@0x3"),
+        ("tensor.extract_slice %p[1, 0] [4, 3] [2, 1] : !p to !out", "1", "4@0x3"),
+        ("tensor.insert_slice %p into %y[0, 2, 0] [1, 9, 3] [1, 1, 1] : !p into !y", "2x12@0x3", "2x12@0x3"),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("rows", [1, 4])
+def test_an_op_that_reads_through_a_pad_sees_the_padded_shape(user, y, out, rows):
+    body = f"""
+        %fill = arith.constant 1.5 : f32
+        %p = tensor.pad %x low[3, 0] high[{6 - rows}, 0] {{
+        ^bb0(%i: index, %j: index):
+          tensor.yield %fill : f32
+        }} : !x to !p
+        %out = {user}""".replace("!p", "tensor<9x3xf32>")
+    cost = check(body, x=f"{rows}@0x3xf32", y=f"{y}xf32", out=f"{out}xf32")
+    assert cost.results["out0"].axes

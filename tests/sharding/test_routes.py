@@ -63,3 +63,14 @@ def test_ranges_that_a_reshape_left_out_of_line_are_shifted_and_not_gathered():
     mesh = Mesh("m", (5,))
     rows = Layout(mesh, (Split(((6, (0,)), (10, ()))),))
     assert route(rows, layout([0], mesh=mesh, shape=(60,))).elements < 4 * 20
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (6, 7), (-1, 8)])
+@pytest.mark.parametrize("sizes", [(-1, 2, 2), (2, -1, -1), (3, 2, 2)])
+def test_every_pair_has_a_route_whatever_is_dynamic_or_uneven(sizes, shape):
+    places = [axes for count in range(3) for axes in itertools.permutations(range(3), count)]
+    pairs = [(a, b) for a in places for b in places if not set(a) & set(b)]
+    layouts = [layout(*pair, mesh=Mesh("m", sizes), shape=shape) for pair in pairs]
+    for source, target in itertools.permutations(layouts, 2):
+        legs = route(source, target).legs
+        assert [source, *[leg.after for leg in legs]] == [*[leg.before for leg in legs], target]

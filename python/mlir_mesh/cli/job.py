@@ -12,8 +12,8 @@ from mlir import ir
 import mlir_mesh
 
 from ..dialect.diagnostics import parse_module
-from ..dialect.layouts import entry_function, read_signature
 from ..dialect.names import argument_names
+from ..dialect.signatures import entry_function, read_signature
 from ..errors import MeshError, PlanError
 from ..passes.searching import SearchResult
 from ..report.cost import base_mesh, cost

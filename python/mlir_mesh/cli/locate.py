@@ -10,7 +10,7 @@ from mlir.passmanager import PassManager
 import mlir_mesh
 
 from ..dialect.diagnostics import where
-from ..dialect.layouts import read_signature
+from ..dialect.signatures import read_signature
 from ..errors import MeshError, RunError
 from ..runtime import Program
 from ..runtime.meshes import launch_shapes

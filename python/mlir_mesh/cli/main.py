@@ -15,7 +15,7 @@ from mlir import ir
 
 from ..dialect import native
 from ..dialect.diagnostics import where
-from ..dialect.layouts import read_signature
+from ..dialect.signatures import read_signature
 from ..errors import MeshError
 from .files import writing
 from .flags import parser

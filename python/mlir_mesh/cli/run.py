@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..dialect.diagnostics import parse_module
-from ..dialect.layouts import entry_function
 from ..dialect.names import argument_names
+from ..dialect.signatures import entry_function
 from ..errors import MeshError, PlanError, RunError
 from ..runtime import Program
 from ..sharding.plan_syntax import read_mesh

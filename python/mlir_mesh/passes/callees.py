@@ -10,7 +10,7 @@ from mlir import ir
 
 from ..dialect import native
 from ..dialect.diagnostics import located
-from ..dialect.layouts import read_signature
+from ..dialect.signatures import read_signature
 from ..errors import PartitionError
 from .annotations import local_op
 from .program import Call, Program

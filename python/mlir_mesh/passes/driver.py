@@ -6,7 +6,7 @@ from mlir import ir
 
 from ..dialect import native
 from ..dialect.diagnostics import located
-from ..dialect.layouts import entry_function
+from ..dialect.signatures import entry_function
 from ..errors import PartitionError
 from ..sharding.graph import Choice
 from ..sharding.plan import Plan

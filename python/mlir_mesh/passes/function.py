@@ -10,8 +10,9 @@ from mlir import ir
 
 from ..dialect import native
 from ..dialect.diagnostics import located
-from ..dialect.layouts import declare_mesh, read_signature, record_signature
+from ..dialect.layouts import declare_mesh
 from ..dialect.names import given_names, name_arguments, name_axes
+from ..dialect.signatures import read_signature, record_signature
 from ..errors import PartitionError
 from ..sharding.graph import Choice
 from ..sharding.layout import Layout, Mesh, Shape

@@ -11,7 +11,8 @@ from mlir import ir
 
 from ..dialect import native
 from ..dialect.diagnostics import located
-from ..dialect.layouts import entry_function, read_mesh, read_signature
+from ..dialect.layouts import read_mesh
+from ..dialect.signatures import entry_function, read_signature
 from ..errors import PartitionError, PlanError
 from ..sharding.plan import Plan
 from ..sharding.search.objective import Hardware

@@ -181,6 +181,7 @@ class Rewriter:
     def _localize(self, node: int, tiles: list[int], strategy: Strategy) -> None:
         snapshot, program = self.snapshot, self.program
         kernel, _, outputs = program.graph.nodes[node]
+        kernel = kernel.written or kernel  # Its windows bring the padding along.
         _, index, _, inputs = program.steps[node]
         op = snapshot.op(index)
         self._position(op)

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from mlir import ir
 
 from ..dialect.diagnostics import where
-from ..dialect.layouts import declared_meshes, entry_function, find_mesh, read_mesh, read_signature
+from ..dialect.layouts import declared_meshes, find_mesh, read_mesh
 from ..dialect.names import argument_names, axis_names
+from ..dialect.signatures import entry_function, read_signature
 from ..passes.memory import Memory, peak_memory
 from ..sharding.layout import DYNAMIC, Axes, Layout, Mesh, Shape, product
 from .executions import Execution, executions

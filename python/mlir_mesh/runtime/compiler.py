@@ -10,7 +10,8 @@ from typing import NamedTuple
 from mlir import ir
 
 from ..dialect.diagnostics import located
-from ..dialect.layouts import entry_function, read_mesh, read_signature
+from ..dialect.layouts import read_mesh
+from ..dialect.signatures import entry_function, read_signature
 from ..errors import RunError
 from ..passes.upgrade import upgrade
 from ..sharding.layout import Layout, Mesh, Shape, nominal

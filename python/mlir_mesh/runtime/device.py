@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ..errors import RunError
 
-# The statuses of cpp/runtime/Device.cpp. A positive one is the number of a failed check.
-DONE, STOPPED, OUT_OF_MEMORY, OUT_OF_STACK = 0, -1, -2, -3
+# The statuses of cpp/runtime/Device.cpp. 0 is success, and a positive one a failed check's number.
+STOPPED, OUT_OF_MEMORY, OUT_OF_STACK = -1, -2, -3
 
 
 @cache

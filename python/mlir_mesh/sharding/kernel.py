@@ -60,6 +60,8 @@ class Kernel:
         """The only strategy, for an annotation."""
         self.firm = False
         """Users of the result must take it as it is, if they can."""
+        self.written: Kernel | None = None
+        """Where this reads through pads, the kernel of the op as it stands in the IR."""
         self.candidates: Candidates | None = None
         self._strategies: dict[object, Strategy | None] = {}
 
@@ -102,7 +104,9 @@ class Kernel:
         operands, tensors = list(self.rule.operands), list(self.operands)
         operands[operand], tensors[operand] = tuple(dims), pad.operands[0]
         rule = replace(self.rule, factors=self.factors, operands=tuple(operands), linear=())
-        return Kernel(rule, tensors, self.results)
+        kernel = Kernel(rule, tensors, self.results)
+        kernel.written = self.written or self
+        return kernel
 
     def unsplit(self) -> tuple[Split, ...]:
         return tuple([Split.of(_size(factor)) for factor in self.factors])

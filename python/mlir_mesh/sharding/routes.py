@@ -258,7 +258,13 @@ def _stopovers(source: Layout, target: Layout, clashes: list[int]) -> Iterator[L
     yield cleared
     for dim, (held, wanted) in enumerate(zip(source.dims, target.dims)):
         parked = Split.of(held.size, held.axes + axes)
-        if dim not in clashes and all(s.plain and s.even(mesh) for s in (held, wanted, parked)):
+        even = all(split.plain and split.even(mesh) for split in (held, wanted, parked))
+        # A stopover that clashed with either end would need a stopover of its own, without end.
+        if (
+            dim not in clashes
+            and even
+            and all(_padded_alike(mesh, parked, s) for s in (held, wanted))
+        ):
             yield cleared.with_dim(dim, parked)
 
 
