@@ -2,7 +2,7 @@ import pytest
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from mlir_mesh.dialect import layouts
+from mlir_mesh.dialect import layouts, signatures
 from mlir_mesh.dialect.attributes import tensor_type
 from mlir_mesh.dialect.diagnostics import located, parse_module, where
 from mlir_mesh.errors import MeshError, PartitionError
@@ -31,7 +31,7 @@ def module_with(arguments):
 @pytest.mark.parametrize("layout", LAYOUTS, ids=repr)
 def test_a_sharding_reads_back_as_the_layout_that_built_it(layout):
     module = module_with("")
-    with ir.InsertionPoint.at_block_begin(layouts.entry_function(module).regions[0].blocks[0]):
+    with ir.InsertionPoint.at_block_begin(signatures.entry_function(module).regions[0].blocks[0]):
         sharding = layouts.build_sharding(layout)
     assert module.operation.verify()
     assert layouts.read_sharding(sharding.owner, layout.shape) is layout
@@ -41,17 +41,17 @@ def test_a_sharding_reads_back_as_the_layout_that_built_it(layout):
 def test_a_signature_survives_printing_and_keeps_other_attributes(layout):
     tile = tensor_type(layout.tile, ir.F32Type.get())
     module = module_with(f'%i: index, %x: {tile} {{mesh.name = "x"}}')
-    assert layouts.read_signature(layouts.entry_function(module)) is None
-    layouts.record_signature(layouts.entry_function(module), [None, layout], [])
+    assert signatures.read_signature(signatures.entry_function(module)) is None
+    signatures.record_signature(signatures.entry_function(module), [None, layout], [])
     again = ir.Module.parse(str(module))
-    assert layouts.read_signature(layouts.entry_function(again)) == ([None, layout], [])
+    assert signatures.read_signature(signatures.entry_function(again)) == ([None, layout], [])
     assert 'mesh.name = "x"' in str(again)
 
 
 def test_a_signature_without_tensors_is_still_recorded():
     module = module_with("%i: index")
-    layouts.record_signature(layouts.entry_function(module), [None], [])
-    assert layouts.read_signature(layouts.entry_function(module)) == ([None], [])
+    signatures.record_signature(signatures.entry_function(module), [None], [])
+    assert signatures.read_signature(signatures.entry_function(module)) == ([None], [])
 
 
 def sharding_with_halo(size):
@@ -63,7 +63,7 @@ def sharding_with_halo(size):
       return
     }}"""
     module = parse_module(text.encode(), "f.mlir")
-    return module, layouts.entry_function(module).regions[0].blocks[0].operations[2]
+    return module, signatures.entry_function(module).regions[0].blocks[0].operations[2]
 
 
 def test_constant_operands_are_read():
@@ -92,7 +92,7 @@ def functions(*heads):
 )
 def test_the_entry_is_the_named_function_or_main_or_the_only_public_one(heads, name, found):
     module = functions(*heads)
-    assert layouts.entry_function(module, name).attributes["sym_name"].value == found
+    assert signatures.entry_function(module, name).attributes["sym_name"].value == found
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_the_entry_is_the_named_function_or_main_or_the_only_public_one(heads, n
 )
 def test_an_unclear_entry_is_an_error(heads, name, message):
     with pytest.raises(MeshError, match=message):
-        layouts.entry_function(functions(*heads), name)
+        signatures.entry_function(functions(*heads), name)
 
 
 def test_a_location_is_named_by_its_first_file_position():

@@ -13,7 +13,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 import mlir_mesh
-from mlir_mesh.dialect import layouts, native
+from mlir_mesh.dialect import native, signatures
 
 TYPES = "!t = tensor<12x6xf32> !odd = tensor<7x5xf32> !dyn = tensor<?x?xf32> !v = tensor<12xf32> "
 MESH = "mesh.mesh @m(shape = 2x3) "
@@ -37,7 +37,7 @@ def parse(text, mesh=MESH):
 def arrays_for(module, sizes=(7, 5)):
     """Small integers of both signs, whose sums are exact. Dynamic dimension `d` has `sizes[d]`."""
     random, arrays = np.random.default_rng(0), []
-    for argument in layouts.entry_function(module).regions[0].blocks[0].arguments:
+    for argument in signatures.entry_function(module).regions[0].blocks[0].arguments:
         shape = getattr(argument.type, "shape", ())
         shape = [sizes[dim] if size < 0 else size for dim, size in enumerate(shape)]
         dtype = _DTYPES[str(getattr(argument.type, "element_type", argument.type))]
@@ -73,7 +73,7 @@ def collectives(root):
 
 def tiles(module):
     """The tile of each tensor that the entry takes, and then of each that it returns."""
-    arguments, results = layouts.read_signature(layouts.entry_function(module))
+    arguments, results = signatures.read_signature(signatures.entry_function(module))
     return [layout.tile for layout in arguments + results if layout]
 
 

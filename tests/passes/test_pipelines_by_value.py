@@ -6,7 +6,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 import mlir_mesh
-from mlir_mesh.dialect import layouts, native
+from mlir_mesh.dialect import native, signatures
 
 pytestmark = pytest.mark.usefixtures("context")
 T = "tensor<12x18xf32>"
@@ -35,7 +35,7 @@ def collectives(module):
 
 
 def tiles(module):
-    arguments, results = layouts.read_signature(layouts.entry_function(module))
+    arguments, results = signatures.read_signature(signatures.entry_function(module))
     return [layout.tile for layout in arguments + results]
 
 

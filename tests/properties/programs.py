@@ -247,6 +247,9 @@ def generate(rng, families):
     program.pool.append(program.annotated(first, for_users=False))
     for _ in range(rng.randint(1, 5)):
         program.step(families)
-    results = [program.pool[-1], *rng.sample(program.pool, rng.randint(0, 2))]
+    results = [
+        program.pool[-1],
+        *rng.sample(program.pool, min(rng.randint(0, 2), len(program.pool))),
+    ]
     results = [program.annotated(v, True) if rng.random() < 0.5 else v for v in results]
     return program, program.text(results)
