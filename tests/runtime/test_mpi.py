@@ -83,6 +83,39 @@ func.func @main(%fine: i1, %x: tensor<f32>) -> tensor<f32> {
     assert not (tmp_path / "out.npz").exists()
 
 
+INTERRUPTED_COMMAND = """
+import os, signal, sys, threading
+from mpi4py import MPI
+from mlir_mesh.cli.main import main
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if MPI.COMM_WORLD.rank == 1:
+    threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+sys.exit(main())
+"""
+
+
+def test_ctrl_c_on_one_rank_ends_the_job_and_writes_nothing(tmp_path):
+    program, output = tmp_path / "spmd.mlir", tmp_path / "out.npz"
+    program.write_text("""mesh.mesh @m(shape = 2)
+func.func @main() -> tensor<f32> {
+  %again = arith.constant true
+  %zero = arith.constant dense<0.0> : tensor<f32>
+  %last = scf.while (%x = %zero) : (tensor<f32>) -> tensor<f32> {
+    scf.condition(%again) %x : tensor<f32>
+  } do {
+  ^bb0(%x: tensor<f32>):
+    %y = mesh.all_reduce %x on @m mesh_axes = [0] : tensor<f32> -> tensor<f32>
+    scf.yield %y : tensor<f32>
+  }
+  return %last : tensor<f32>
+}""")
+    command = [sys.executable, "-c", INTERRUPTED_COMMAND, "run", program, "-o", output, "--mpi"]
+    done = mpiexec(2, *command)
+    assert "MPI_Abort(MPI_COMM_WORLD, 130)" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode not in (0, 124) and not output.exists()
+
+
 def test_a_wrong_number_of_ranks(llama, tmp_path):
     done = run_on(2, llama, LLAMA / "data.npz", tmp_path / "out.npz")
     assert done.returncode == 1
