@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
@@ -25,12 +26,18 @@ def read_bytes(path: StrPath, limit: int = -1) -> bytes:
 
 
 def decode(data: bytes, path: StrPath) -> str:
-    """The text of a file, less any byte order mark."""
+    """The text of a file, in the Unicode encoding that its first bytes show."""
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise MeshError(f"{path}:{line}: error: this is not UTF-8 text; save it as UTF-8") from None
+        problem = f"this is not {error.encoding.upper()} text; save it as UTF-8"
+        raise MeshError(f"{path}:{line}: error: {problem}") from None
+
+
+def as_utf8(data: bytes, path: StrPath) -> bytes:
+    """Text as UTF-8 with no byte order mark. Other bytes, such as bytecode, stay as they are."""
+    return data if json.detect_encoding(data) == "utf-8" else decode(data, path).encode()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 FILES = {
     "broken.mlir": b"func.func @main() {\n  %0 = arith.addf %a : f32\n}",
     "invalid.mlir": b"func.func @main(%x: f32) -> i32 {\n  return %x : f32\n}",
-    "wide.mlir": "func.func @main() { return }".encode("utf-16"),
+    "wide.mlir": "func.func @main() { return }".encode("utf-16")[:-1],
     "latin.mlir": b"func.func @main() {\n  \xe9\xff\n}",
     "cut.mlirbc": b"ML\xefR\x0d",
     "empty.mlir": b"",
@@ -30,7 +30,7 @@ CHECK = "check model.mlir --save-plan kept --plan plan.json --inputs"
         ("partition . -o kept", r"\.: error: cannot read the file: Is a directory"),
         ("partition broken.mlir -o kept", "broken.mlir:2:21: error: expected ','"),
         ("report invalid.mlir -o kept", "invalid.mlir:2:3: error: type of return operand"),
-        ("run wide.mlir -o kept", "wide.mlir: error: this is UTF-16"),
+        ("run wide.mlir -o kept", "wide.mlir:1: error: this is not UTF-16"),
         ("run latin.mlir -o kept", "latin.mlir:2:3: error: "),
         ("run cut.mlirbc -o kept", "cut.mlirbc.*error: "),
         ("partition empty.mlir --mesh 2 -o kept", "empty.mlir: error: .*no public function"),

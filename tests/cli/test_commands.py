@@ -1,4 +1,3 @@
-import codecs
 import json
 import subprocess
 import sys
@@ -47,10 +46,11 @@ def test_the_installed_command_reads_standard_input(command):
     assert (done.returncode, done.stdout) == (0, command(PARTITION).out)
 
 
-def test_a_model_saved_on_windows_reads_the_same(command):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_model_saved_on_windows_reads_the_same(command, encoding):
     clean = command(f"{PARTITION} --explain")
-    text = Path("model.mlir").read_bytes()
-    Path("model.mlir").write_bytes(codecs.BOM_UTF8 + text.replace(b"\n", b"\r\n"))
+    text = Path("model.mlir").read_text() + "\n// mod\u00e8le\n"
+    Path("model.mlir").write_text(text, encoding, newline="\r\n")
     assert command(f"{PARTITION} --explain") == clean
 
 

@@ -1,4 +1,3 @@
-import codecs
 import subprocess
 
 import pytest
@@ -75,8 +74,14 @@ def test_a_diagnostic_shows_the_line_and_spares_the_output_file(opt, tmp_path):
     assert (tmp_path / "out.mlir").read_text() == "precious"
 
 
-def test_a_file_saved_on_windows_reads_like_any_other(opt, tmp_path):
-    (tmp_path / "in.mlir").write_bytes(codecs.BOM_UTF8 + SOURCE.replace(b"\n", b"\r\n"))
+def test_text_too_deep_for_the_parser_is_refused(opt):
+    _, errors = opt(source=b"module {\n" * 20_000, status=1)
+    assert errors == "<stdin>:121:8: error: regions are nested deeper than the limit of 100\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_like_any_other(opt, tmp_path, encoding):
+    (tmp_path / "in.mlir").write_text(SOURCE.decode(), encoding, newline="\r\n")
     opt("in.mlir", "-o", "in.mlir")
     assert (tmp_path / "in.mlir").read_text() == opt()[0]
 

@@ -1,4 +1,3 @@
-import codecs
 import json
 import re
 
@@ -122,10 +121,11 @@ layers.0.norm.weight = ["model"]
 
 
 @pytest.mark.parametrize(("name", "text"), [("p.json", JSON), ("p.toml", TOML), ("P.TOML", TOML)])
-@pytest.mark.parametrize("windows", [False, True])
-def test_a_file_holds_the_same_plan(tmp_path, name, text, windows):
-    data = codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode() if windows else text.encode()
-    (tmp_path / name).write_bytes(data)
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_a_file_holds_the_same_plan(tmp_path, name, text, encoding, newline):
+    (tmp_path / name).write_text(text, encoding, newline=newline)
     assert Plan.load(tmp_path / name) == PLAN
 
 
@@ -166,7 +166,7 @@ def test_a_file_of_several_plans_names_the_arguments(tmp_path):
         ("p.json", b"[" * 100_000, "invalid JSON"),
         ("p.toml", b"mesh = [2]\n[args]\nx = [null]", "p.toml:3:6: error: .*TOML has no null"),
         ("p.toml", "mesh =\u00a0[2]\r\n".encode(), r"p.toml:1:7: .*value, at '.xa0\[2\]'$"),
-        ("p.toml", "mesh = [2]".encode("utf-16"), "save it as UTF-8"),
+        ("p.toml", b"mesh = [2]\n# \xe9", "p.toml:2: error: this is not UTF-8"),
     ],
     ids=lambda value: value[:30] if isinstance(value, bytes) else "",
 )

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import codecs
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
 from ..errors import MeshError
-from ..files import read_bytes, replacing
+from ..files import as_utf8, read_bytes, replacing
+from ..sharding import limits
+
+_BRACES = re.compile(rb'[{}]|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*')
+"""A brace, or a string or a comment, in which braces do not count."""
+_OTHER_BRACES = 20
+"""Room for the module, the function, an op's own body and its attributes."""
 
 
 def display_name(path: str) -> str:
@@ -19,10 +25,22 @@ def display_name(path: str) -> str:
 
 def read_ir(path: str) -> bytes:
     """Text or bytecode, as MLIR's parser takes it."""
-    data = sys.stdin.buffer.read() if path == "-" else read_bytes(path)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise MeshError(f"{display_name(path)}: error: this is UTF-16 text; save it as UTF-8")
-    return data.removeprefix(codecs.BOM_UTF8)
+    name = display_name(path)
+    data = as_utf8(sys.stdin.buffer.read() if path == "-" else read_bytes(path), name)
+    _refuse_deep_text(data, name)
+    return data
+
+
+def _refuse_deep_text(data: bytes, name: str) -> None:
+    """MLIR's parser recurses on regions, and overflows the stack on some thousands of them."""
+    depth = 0
+    for token in () if data.startswith(b"ML\xefR") else _BRACES.finditer(data):
+        depth += (token[0] == b"{") - (token[0] == b"}")
+        if depth > limits.REGION_DEPTH + _OTHER_BRACES:
+            line = data.count(b"\n", 0, token.start()) + 1
+            column = token.start() - data.rfind(b"\n", 0, token.start())
+            problem = f"regions are nested deeper than the limit of {limits.REGION_DEPTH}"
+            raise MeshError(f"{name}:{line}:{column}: error: {problem}")
 
 
 def check_outputs(output: str | None, *saved: str | None) -> None:

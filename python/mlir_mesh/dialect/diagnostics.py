@@ -8,14 +8,9 @@ from mlir import ir
 
 from mlir_mesh.dialect import native
 from mlir_mesh.errors import MeshError
-from mlir_mesh.sharding import limits
 
 _UNKNOWN = "<unknown>"
 _LOCATED = re.compile(rf"(?:([^\n]*?):(\d+):(\d+)|{_UNKNOWN}): error: (.*)", re.DOTALL)
-_BRACES = re.compile(rb'[{}]|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*')
-"""A brace, or a string or a comment, in which braces do not count."""
-_OTHER_BRACES = 20
-"""Room for the module, the function, an op's own body and its attributes."""
 
 
 def _position(location: ir.Location) -> str | None:
@@ -55,21 +50,8 @@ def emit_error(message: str, fallback: ir.Location) -> None:
     native.emit(location, "error", message.removeprefix(f"{where(location)}: error: "))
 
 
-def _refuse_deep_text(data: bytes, name: str) -> None:
-    """MLIR's parser recurses on regions, and overflows the stack on some thousands of them."""
-    depth = 0
-    for token in () if data.startswith(b"ML\xefR") else _BRACES.finditer(data):
-        depth += (token[0] == b"{") - (token[0] == b"}")
-        if depth > limits.REGION_DEPTH + _OTHER_BRACES:
-            line = data.count(b"\n", 0, token.start()) + 1
-            column = token.start() - data.rfind(b"\n", 0, token.start())
-            problem = f"regions are nested deeper than the limit of {limits.REGION_DEPTH}"
-            raise MeshError(f"{name}:{line}:{column}: error: {problem}")
-
-
 def parse_module(data: bytes, name: str) -> ir.Module:
     """Text or bytecode as a module of the current context, with `name` in its locations."""
-    _refuse_deep_text(data, name)
     context, errors = ir.Context.current, []
 
     def collect(diagnostic: ir.Diagnostic) -> bool:
