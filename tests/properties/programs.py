@@ -153,6 +153,12 @@ class Program:
             return self.filled(shape, element, self.rng.choice([0, 0, 1, -2]))
         return self.argument(shape, element)
 
+    def bounds(self, size, tiles):
+        """Offsets, often equal ones: they make the tile of a dynamic dimension static."""
+        if size % tiles == 0 and self.rng.random() < 0.5:
+            return list(range(0, size + 1, size // tiles))
+        return [0, *sorted(self.rng.randint(0, size) for _ in range(tiles - 1)), size]
+
     def sharding(self, shape, element):
         rng = self.rng
         name = rng.choice(list(self.meshes))
@@ -176,7 +182,7 @@ class Program:
         if split and chance < 0.1:
             text += f" halo_sizes = {[rng.choice([0, 1, 1, 2, 5]) for _ in range(2 * len(split))]}"
         elif split and chance < 0.2 and not self.dynamic_mesh:
-            cuts = [[0, *sorted(rng.randint(0, n) for _ in range(k - 1)), int(n)] for n, k in split]
+            cuts = [self.bounds(int(n), k) for n, k in split]
             text += f" sharded_dims_offsets = {[cut for dim in cuts for cut in dim]}"
         return self.emit(f"mesh.sharding {text} : !mesh.sharding")
 

@@ -198,15 +198,25 @@ def body_like(p, x):
     return next(v for v in reversed(p.pool) if v.shape == x.shape and v.type == x.type)
 
 
+def resized(p, x):
+    """At times, in place of `x`, a value of its type whose dynamic sizes differ."""
+    if x.static or p.rng.random() < 0.5:
+        return x
+    return p.operand([n if known(n) else Dynamic(p.size()) for n in x.shape], x.element)
+
+
 def loop(p, x):
     carried, count = x._replace(name=p.name()), p.name()
-    zero, one, trips = p.index(0), p.index(1), p.index(p.rng.randint(0, 2))
+    times = p.rng.randint(0, 2)
+    zero, one, trips = p.index(0), p.index(1), p.index(times)
     with p.region(carried) as lines:
         last = body_like(p, carried)
+        last = resized(p, last) if times < 2 else last
+    shape = last.shape if times else x.shape
     body = "\n".join(lines)
     if p.rng.random() < 0.6:
         text = f"scf.for {count} = {zero} to {trips} step {one} iter_args({carried.name} = {x.name}) -> TYPE {{\n{body}\nscf.yield {last.name} : TYPE\n}}"
-        return p.make(text, x.shape, x.element, x, last)
+        return p.make(text, shape, x.element, x, last)
     name, inner = p.name(), p.name()
     p.lines.append(
         f"""{name}:2 = scf.while ({inner} = {x.name}, {count} = {zero}) : ({x.type}, index) -> ({x.type}, index) {{
@@ -219,16 +229,18 @@ def loop(p, x):
         scf.yield {last.name}, {count}n : {x.type}, index
         }}"""
     )
-    return Value(f"{name}#0", x.shape, x.element, x.exact and last.exact)
+    return Value(f"{name}#0", shape, x.element, x.exact and last.exact)
 
 
 def branch(p, x):
-    condition, arms, lasts = p.emit(f"arith.constant {p.rng.choice(['true', 'false'])}"), [], []
+    taken = p.rng.randrange(2)
+    condition, arms, lasts = p.emit(f"arith.constant {['true', 'false'][taken]}"), [], []
     for _ in range(2):
         with p.region(x) as lines:
-            lasts.append(body_like(p, x))
+            lasts.append(resized(p, body_like(p, x)))
         arms.append("{\n" + "\n".join(lines) + f"\nscf.yield {lasts[-1].name} : TYPE\n}}")
-    return p.make(f"scf.if {condition} -> TYPE {' else '.join(arms)}", x.shape, x.element, *lasts)
+    text = f"scf.if {condition} -> TYPE {' else '.join(arms)}"
+    return p.make(text, lasts[taken].shape, x.element, *lasts)
 
 
 def call(p, x):

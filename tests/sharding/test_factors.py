@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mlir_mesh.sharding.factors import divide, join
-from mlir_mesh.sharding.layout import Layout, Mesh, Split
+from mlir_mesh.sharding.layout import DYNAMIC, Layout, Mesh, Split
 from mlir_mesh.sharding.tiles import cut
 
 MESH = Mesh("m", (2, 3))
@@ -36,3 +36,10 @@ def test_padding_inside_a_dimension_has_no_split():
 
 def test_an_axis_that_straddles_two_factors_is_left_out():
     assert divide(MESH, Split.of(12, (0, 1)), (4, 3)) == (Split.of(4, (0,)), Split.of(3))
+
+
+def test_only_the_first_factor_is_known_to_hold_a_multiple_of_a_dynamic_size():
+    split = Split(((DYNAMIC, ()), (12, (0,))))
+    assert divide(MESH, split, (1, DYNAMIC)) == (Split.of(1), split)
+    for major in (16, DYNAMIC):
+        assert divide(MESH, split, (major, DYNAMIC)) == (Split.of(major), Split.of(DYNAMIC))

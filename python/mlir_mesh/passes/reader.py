@@ -57,6 +57,8 @@ class Reader:
         self._meant: set[int] = set()
         """Values whose layout matters even to an op that reads only their shape."""
         self._exits: list[_Exit] = []
+        self._conditional: set[int] | None = None
+        """In a block that may not run, the values that are made only if it does."""
         self._depth, self._repeats, self._function = 0, 1, function
 
     def read(
@@ -93,10 +95,15 @@ class Reader:
     def _tensor(self, value: int) -> Tensor:
         return self.kernels.tensor(self.snapshot.value(value))
 
-    def _region(self, blocks: list[BlockRecord]) -> list[_Exit]:
+    def _region(self, blocks: list[BlockRecord], runs: bool = True) -> list[_Exit]:
+        """`runs` says that the region runs whenever its op does."""
         outer, self._exits = self._exits, []
-        handlers = self._handlers
+        handlers, conditional = self._handlers, self._conditional
         for number, (arguments, first, records) in enumerate(blocks):
+            if number or not runs:
+                self._conditional = set()
+            if self._conditional is not None:
+                self._conditional.update(arguments, *(outputs for _, _, outputs in records))
             if number and arguments:  # Blocks that are jumped to take whole values.
                 kernel = self.kernels.opaque((), tuple(map(self._tensor, arguments)))
                 self._add(PASSES, kernel, first, 0, (), arguments)
@@ -105,10 +112,12 @@ class Reader:
                 if handler is None:
                     handler = handlers[signature] = self._handler(op, inputs, outputs)
                 handler(op, inputs, outputs)
-        exits, self._exits = self._exits, outer
+        exits, self._exits, self._conditional = self._exits, outer, conditional
         return exits
 
-    def _nested(self, op: int, blocks: list[BlockRecord], trips: int = 1) -> list[_Exit]:
+    def _nested(
+        self, op: int, blocks: list[BlockRecord], trips: int = 1, runs: bool = True
+    ) -> list[_Exit]:
         if self._depth == limits.REGION_DEPTH:
             message = f"regions and calls are nested deeper than the limit of {self._depth}"
             raise PartitionError(located(self.snapshot.op(op), message))
@@ -116,7 +125,7 @@ class Reader:
         self._repeats = min(repeats * trips, _MOST_REPEATS)
         if blocks and self._repeats != 1:
             self.graph.repeats.update(dict.fromkeys(blocks[0][0], self._repeats))
-        exits = self._region(blocks)
+        exits = self._region(blocks, runs)
         self._depth, self._repeats = self._depth - 1, repeats
         return exits
 
@@ -170,6 +179,8 @@ class Reader:
         for index in kernel.rule.unread:
             if not outputs or not self._matters(inputs[index]):
                 seen[index] = FREE
+        if self._conditional is not None and not self._conditional.issuperset({*seen} - {FREE}):
+            kernel = kernel.for_any_size
         node: Node = (kernel, tuple(seen) if kernel.operands else (), outputs)
         self.graph.nodes.append(node)
         program.steps.append((role, op, slot, inputs))
@@ -243,7 +254,8 @@ class Reader:
     def _loop(self, op: int, inputs: _Values, outputs: _Values) -> None:
         (blocks,) = self.snapshot.read(op)
         entry = self._hand_over((op, inputs), blocks[0][0])
-        (exit_,) = self._nested(op, blocks, _trips(self.snapshot.op(op)))
+        trips = _trips(self.snapshot.op(op))
+        (exit_,) = self._nested(op, blocks, _GUESSED_TRIPS if trips is None else trips, bool(trips))
         self._tie([entry, self._hand_over(exit_, outputs)], True)
 
     def _while(self, op: int, inputs: _Values, outputs: _Values) -> None:
@@ -251,14 +263,14 @@ class Reader:
         entry = self._hand_over((op, inputs), before[0][0])
         (condition,) = self._nested(op, before, _GUESSED_TRIPS)
         self._hand_over(condition, after[0][0], outputs)
-        (exit_,) = self._nested(op, after, _GUESSED_TRIPS)
+        (exit_,) = self._nested(op, after, _GUESSED_TRIPS, runs=False)
         self._tie([entry, self._hand_over(exit_)], True)
 
     def _branch(self, op: int, inputs: _Values, outputs: _Values) -> None:
         regions = [blocks for blocks in self.snapshot.read(op) if blocks]
         groups = []
         for blocks in regions:
-            exits = self._nested(op, blocks)
+            exits = self._nested(op, blocks, runs=False)
             for exit_ in exits:
                 last = blocks is regions[-1] and exit_ is exits[-1]
                 groups.append(self._hand_over(exit_, *([outputs] if last else [])))
@@ -283,10 +295,10 @@ class Reader:
         self.callees.leave(len(blocks[0][2]))
 
 
-def _trips(loop: ir.Operation) -> int:
+def _trips(loop: ir.Operation) -> int | None:
     if loop.name != "scf.for":
-        return _GUESSED_TRIPS
+        return None
     low, high, step = map(read_constant, list(loop.operands)[:3])
     if low is None or high is None or step is None:
-        return _GUESSED_TRIPS
+        return None
     return max(0, -((low - high) // max(step, 1)))

@@ -150,8 +150,9 @@ class Rewriter:
         """The op itself serves the first layout that it can; others get copies just before it."""
         kernel, index, inputs = maker
         snapshot, rule = self.snapshot, kernel.rule
-        rebuilt = rule.local and layout.axes and (DYNAMIC in layout.tile or not rule.retypes)
-        if rule.local and rebuilt:
+        # Equal offsets give a static tile of a dynamic size, and unequal ones the reverse.
+        static = DYNAMIC not in layout.shape + layout.tile
+        if rule.local and layout.axes and not (rule.retypes and static):
             op = snapshot.op(index)
             self._position(op)
             strategy = Strategy(layout.mesh, layout.dims, (), (layout,))

@@ -65,6 +65,8 @@ def divide(mesh: Mesh, split: Split, sizes: Shape) -> tuple[Split, ...]:
     at = len(sizes) - 1
     while digits and at >= 0:
         size, axes = digits[-1]
+        if rooms[at] == DYNAMIC and product(rooms[:at]) != 1:
+            break  # The digit divides the product of the rooms, but maybe not this one.
         if rooms[at] == DYNAMIC or (size and rooms[at] % size == 0):
             parts[at].insert(0, digits.pop())
             rooms[at] = tile_size(rooms[at], size)

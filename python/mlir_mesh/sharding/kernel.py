@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from .factors import join
@@ -60,6 +61,8 @@ class Kernel:
         """The only strategy, for an annotation."""
         self.firm = False
         """Users of the result must take it as it is, if they can."""
+        self.any_size = False
+        """The layouts of the operands must restrict no dynamic size."""
         self.written: Kernel | None = None
         """Where this reads through pads, the kernel of the op as it stands in the IR."""
         self.candidates: Candidates | None = None
@@ -89,6 +92,15 @@ class Kernel:
     def pin(self, layout: Layout) -> None:
         sides = (layout,) * len(self.operands), (layout,) * len(self.results)
         self.fixed = Strategy(layout.mesh, layout.dims, *sides)
+
+    @cached_property
+    def for_any_size(self) -> Kernel:
+        """This op where it may not run, so that what it needs of a size may not be so."""
+        if self.fixed or not any(DYNAMIC in tensor.shape for tensor in self.operands):
+            return self
+        kernel = Kernel(self.rule, self.operands, self.results)
+        kernel.any_size, kernel.written = True, self.written
+        return kernel
 
     def absorbing(self, operand: int, pad: Kernel) -> Kernel | None:
         """This op reading through the pad that makes one of its operands, if its windows can."""
@@ -169,6 +181,8 @@ class Kernel:
                 return None
             layouts.append(Layout(mesh, joined, axes, kind))
         operands, results = layouts[: len(rule.operands)], layouts[len(rule.operands) :]
+        if self.any_size and any(layout.for_any_size() is not layout for layout in operands):
+            return None
 
         if (exchanges := self._windows(mesh, splits, operands)) is None:
             return None

@@ -179,6 +179,13 @@ class Layout:
         """This layout with nothing pending."""
         return Layout(self.mesh, self.dims) if self.partial else self
 
+    def for_any_size(self) -> Layout:
+        """This layout, or a plainer one where its factors or offsets restrict a dynamic size."""
+        if not any(s.size == DYNAMIC and (s.offsets or len(s.factors) > 1) for s in self.dims):
+            return self
+        dims = tuple([Split.of(split.size, split.axes) for split in self.dims])
+        return Layout(self.mesh, dims, self.partial, self.kind)
+
     def _repr_html_(self) -> str:
         from .draw import Drawing
 

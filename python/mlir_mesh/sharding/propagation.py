@@ -334,7 +334,8 @@ class _Propagation:
             repeated = supplies[-1] + servings[0]
             return sum(supplies) + sum(servings) + (weight - 1) * repeated, -len(layout.axes)
 
-        layouts = [layout for table in inputs + outputs for layout, _ in table.entries]
+        # A dynamic size may differ from one branch, or trip, to the next.
+        layouts = [each.for_any_size() for table in inputs + outputs for each, _ in table.entries]
         layouts += [layout.resolved() for layout in layouts]
         shape = self.nodes[tie.nodes[0]][0].operands[0].shape
         return min(layouts or [Layout.of(self.graph.grid.main, shape)], key=cost)

@@ -190,7 +190,7 @@ class Options:
 
     def _enumerated(self, kernel: Kernel, units: tuple[Axes, ...]) -> tuple[Strategy, ...]:
         """Uneven splits are left out, but where they share a contraction's work further."""
-        key = (kernel.rule, kernel.operands, kernel.results, units)
+        key = (kernel.rule, kernel.operands, kernel.results, kernel.any_size, units)
         if key not in self._known:
             mesh = self._graph.grid.main
             found = [kernel.strategy(mesh, splits) for splits in self._assignments(kernel, units)]
