@@ -84,18 +84,25 @@ func.func @main(%fine: i1, %x: tensor<f32>) -> tensor<f32> {
 
 
 INTERRUPTED_COMMAND = """
-import os, signal, sys, threading
-from mpi4py import MPI
+import os, signal, sys
 from mlir_mesh.cli.main import main
 
+def watch(frame, event, _):
+    started = getattr(sys.modules.get("mpi4py.MPI"), "Is_initialized", bool)()
+    if started and os.environ["MOMENT"] in ("start", frame.f_code.co_name):
+        sys.setprofile(None)
+        open(os.environ["MARK"], "x").close()
+        signal.raise_signal(signal.SIGINT)
+
 signal.signal(signal.SIGINT, signal.default_int_handler)
-if MPI.COMM_WORLD.rank == 1:
-    threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+if os.environ["PMI_RANK"] == "1":
+    sys.setprofile(watch)
 sys.exit(main())
 """
 
 
-def test_ctrl_c_on_one_rank_ends_the_job_and_writes_nothing(tmp_path):
+@pytest.mark.parametrize("moment", ["start", "parse_module", "compile_module", "look_for_stop"])
+def test_ctrl_c_on_one_rank_ends_the_job_and_writes_nothing(tmp_path, moment):
     program, output = tmp_path / "spmd.mlir", tmp_path / "out.npz"
     program.write_text("""mesh.mesh @m(shape = 2)
 func.func @main() -> tensor<f32> {
@@ -111,8 +118,8 @@ func.func @main() -> tensor<f32> {
   return %last : tensor<f32>
 }""")
     command = [sys.executable, "-c", INTERRUPTED_COMMAND, "run", program, "-o", output, "--mpi"]
-    done = mpiexec(2, *command)
-    assert "MPI_Abort(MPI_COMM_WORLD, 130)" in done.stderr and "Traceback" not in done.stderr
+    done = mpiexec(2, *command, MOMENT=moment, MARK=str(tmp_path / "signalled"))
+    assert (tmp_path / "signalled").exists() and "Traceback" not in done.stderr
     assert done.returncode not in (0, 124) and not output.exists()
 
 
@@ -120,3 +127,23 @@ def test_a_wrong_number_of_ranks(llama, tmp_path):
     done = run_on(2, llama, LLAMA / "data.npz", tmp_path / "out.npz")
     assert done.returncode == 1
     assert done.stderr.count("runs on 8 devices, but MPI has 2 ranks") == 1
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("missing", ["program", "inputs"])
+def test_a_file_that_one_rank_lacks_ends_the_job(tmp_path, rank, missing):
+    files = {"program": tmp_path / "spmd.mlir", "inputs": tmp_path / "in.npz"}
+    files["program"].write_text(
+        "mesh.mesh @m(shape = 2) func.func @main(%x: tensor<f32>) { return }"
+    )
+    np.savez(files["inputs"], arg0=np.zeros(2, np.float32))
+    output, absent = tmp_path / "out.npz", tmp_path / "absent"
+    run = [BIN / "mlir-mesh", "run", "--mpi", "-o", output]
+    commands = [
+        [*run, each["program"], "--inputs", each["inputs"]]
+        for each in (files | {missing: absent}, files)
+    ]
+    done = mpiexec(1, *commands[rank], ":", "-n", 1, *commands[1 - rank])
+    assert done.returncode == 1 and not output.exists()
+    assert done.stderr.count(str(absent)) == 1 and "Traceback" not in done.stderr
+    assert ("on rank 1" in done.stderr) == (rank == 1)

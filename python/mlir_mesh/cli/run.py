@@ -6,8 +6,10 @@ import argparse
 import re
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+
+from mlir import ir
 
 from ..dialect.diagnostics import parse_module
 from ..dialect.names import argument_names
@@ -15,37 +17,70 @@ from ..dialect.signatures import entry_function
 from ..errors import MeshError, PlanError, RunError
 from ..runtime import Program
 from ..sharding.plan_syntax import read_mesh
+from ..sharding.reductions import Array
 from .arrays import arguments_in, read_arrays, write_results
 from .files import display_name, read_ir
 
 
 def run(flags: argparse.Namespace) -> int:
+    if flags.mpi:
+        return _run_as_rank(flags)
+    write_results(flags.output, _results(flags, None, nullcontext()))
+    return 0
+
+
+def _run_as_rank(flags: argparse.Namespace) -> int:
+    try:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)  # Starting waits, so Ctrl-C may come then.
+        from mpi4py import MPI
+
+        from ..runtime.mpi import Ranks
+    except (ImportError, RuntimeError) as error:
+        raise MeshError(
+            f"--mpi needs the extra `mpi` and an MPI library, such as the mpich wheel: {error}"
+        ) from None
+    world = MPI.COMM_WORLD
+    try:
+        # Before any file is read: the other ranks would wait for one that left without starting.
+        if not MPI.Is_initialized():
+            MPI.Init_thread(MPI.THREAD_MULTIPLE)
+        results = _results(flags, world, Ranks(world).together())
+    except MeshError:
+        if world.rank:  # Every rank knows of it, and the first says it.
+            return 1
+        raise
+    except BaseException as error:
+        # This may have struck one rank alone, and ending MPI in order would wait for the others.
+        if MPI.Is_initialized():
+            interrupted = isinstance(error, KeyboardInterrupt)
+            if not interrupted:
+                traceback.print_exc()
+            world.Abort(130 if interrupted else 1)
+        raise
+    if world.rank == 0:
+        write_results(flags.output, results)
+    return 0
+
+
+def _results(
+    flags: argparse.Namespace, comm: Any, together: AbstractContextManager[None]
+) -> list[Array]:
+    with together:
+        module, arrays = _read(flags)
+        options = launch_options(flags)
+    with naming_file(flags.inputs):
+        return Program(module, comm=comm, **options)(*arrays)
+
+
+def _read(flags: argparse.Namespace) -> tuple[ir.Module, list[Array]]:
     module = parse_module(read_ir(flags.model), display_name(flags.model))
     names = argument_names(entry_function(module, flags.entry))
     if names and flags.inputs is None:
         raise MeshError("the program takes arguments, so give their arrays with --inputs")
     arrays = arguments_in(read_arrays(flags.inputs), names, flags.inputs) if flags.inputs else []
-    options = launch_options(flags)
-    # MPI starts only now: a rank that failed above then ends the job, and does not hang it.
-    comm = _world() if flags.mpi else None
-    try:
-        with naming_file(flags.inputs):
-            results = Program(module, comm=comm, **options)(*arrays)
-    except RunError:
-        if comm is not None and comm.rank:  # Every rank has the same error, and the first says it.
-            return 1
-        raise
-    except BaseException as error:
-        # This may have struck one rank alone, and ending MPI in order would wait for the others.
-        if comm is not None:
-            interrupted = isinstance(error, KeyboardInterrupt)
-            if not interrupted:
-                traceback.print_exc()
-            comm.Abort(130 if interrupted else 1)
-        raise
-    if comm is None or comm.rank == 0:
-        write_results(flags.output, results)
-    return 0
+    return module, arrays
 
 
 def launch_options(flags: argparse.Namespace) -> dict[str, Any]:
@@ -66,13 +101,3 @@ def naming_file(path: str | None) -> Iterator[None]:
         if re.match(r"argument \d+", str(error)):
             raise RunError(f"{path}: error: {error}") from None
         raise
-
-
-def _world() -> Any:
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise MeshError(
-            f"--mpi needs the extra `mpi` and an MPI library, such as the mpich wheel: {error}"
-        ) from None
-    return MPI.COMM_WORLD
