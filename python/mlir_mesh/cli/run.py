@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from mlir import ir
-
 from ..dialect.diagnostics import parse_module
 from ..dialect.names import argument_names
 from ..dialect.signatures import entry_function
@@ -67,20 +65,16 @@ def _run_as_rank(flags: argparse.Namespace) -> int:
 def _results(
     flags: argparse.Namespace, comm: Any, together: AbstractContextManager[None]
 ) -> list[Array]:
+    inputs = flags.inputs
     with together:
-        module, arrays = _read(flags)
+        module = parse_module(read_ir(flags.model), display_name(flags.model))
+        names = argument_names(entry_function(module, flags.entry))
+        if names and inputs is None:
+            raise MeshError("the program takes arguments, so give their arrays with --inputs")
+        arrays = arguments_in(read_arrays(inputs), names, inputs) if inputs else []
         options = launch_options(flags)
-    with naming_file(flags.inputs):
+    with naming_file(inputs):
         return Program(module, comm=comm, **options)(*arrays)
-
-
-def _read(flags: argparse.Namespace) -> tuple[ir.Module, list[Array]]:
-    module = parse_module(read_ir(flags.model), display_name(flags.model))
-    names = argument_names(entry_function(module, flags.entry))
-    if names and flags.inputs is None:
-        raise MeshError("the program takes arguments, so give their arrays with --inputs")
-    arrays = arguments_in(read_arrays(flags.inputs), names, flags.inputs) if flags.inputs else []
-    return module, arrays
 
 
 def launch_options(flags: argparse.Namespace) -> dict[str, Any]:
