@@ -120,7 +120,7 @@ func.func @main() -> tensor<f32> {
     command = [sys.executable, "-c", INTERRUPTED_COMMAND, "run", program, "-o", output, "--mpi"]
     done = mpiexec(2, *command, MOMENT=moment, MARK=str(tmp_path / "signalled"))
     assert (tmp_path / "signalled").exists() and "Traceback" not in done.stderr
-    assert done.returncode not in (0, 124) and not output.exists()
+    assert done.returncode == 130 and not output.exists()
 
 
 def test_a_wrong_number_of_ranks(llama, tmp_path):
